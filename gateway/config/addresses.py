@@ -1,0 +1,91 @@
+"""Network addresses, as a configuration writes them."""
+
+import ipaddress
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+_MAX_IPC_PATH_BYTES = 107
+
+
+@dataclass(frozen=True)
+class HostPort:
+    """A TCP address."""
+
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "HostPort":
+        host, _, port = text.rpartition(":")
+        if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
+            raise ValueError("should give a host and a port from 1 to 65535, as in 127.0.0.1:5560")
+        return cls(host.strip("[]"), int(port))
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host in ("localhost", "lo")
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.host in ("*", "0.0.0.0", "::")
+
+    def from_this_host(self) -> "HostPort":
+        """Where a local client reaches a server that listens here."""
+        if self.is_wildcard or self.host in ("localhost", "lo"):
+            return HostPort("::1" if self.host == "::" else "127.0.0.1", self.port)
+        return self
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A ZeroMQ endpoint, which its owner binds, or connects to if it is written with `>`."""
+
+    place: HostPort | Path
+    connects: bool = False
+
+    @classmethod
+    def parse(cls, text: str, folder: Path = Path()) -> "Endpoint":
+        connects = text.startswith(">")
+        transport, _, rest = text.removeprefix(">").partition("://")
+        if transport == "tcp":
+            place = HostPort.parse(rest)
+            if connects and place.is_wildcard:
+                raise ValueError("cannot connect to every address; name one host")
+            return cls(place, connects)
+        if transport != "ipc" or not rest:
+            raise ValueError("should look like tcp://127.0.0.1:5560 or ipc:///run/alarm.sock")
+        if rest.startswith("@"):
+            raise ValueError("an abstract socket has no permissions to guard it; use a path")
+        path = Path(os.path.normpath(folder.absolute() / rest))
+        if len(bytes(path)) > _MAX_IPC_PATH_BYTES:
+            raise ValueError(f"{path} is over the {_MAX_IPC_PATH_BYTES} bytes of a socket's path")
+        return cls(path, connects)
+
+    @property
+    def address(self) -> str:
+        """The form that ZeroMQ takes."""
+        if isinstance(self.place, Path):
+            return f"ipc://{self.place}"
+        # ZeroMQ resolves host names when it connects, but not when it binds.
+        named = self.place.host == "localhost"
+        return f"tcp://{self.place.from_this_host() if named else self.place}"
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.place, Path) or self.place.is_loopback
+
+    def peer(self) -> "Endpoint":
+        """The other end, for a client on this host."""
+        if self.connects or isinstance(self.place, Path):
+            return Endpoint(self.place, not self.connects)
+        return Endpoint(self.place.from_this_host(), connects=True)
+
+    def __str__(self) -> str:
+        return (">" if self.connects else "") + self.address

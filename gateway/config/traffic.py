@@ -1,0 +1,40 @@
+"""A class's `traffic` table: what the simulator and the load generator offer it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gateway.config.values import MIB, Milliseconds, PacketRate, Table
+
+
+class _Model(Table):
+    packet_bytes: int = Field(200, ge=0, le=256 * MIB)
+
+
+class SteadyTraffic(_Model):
+    model: Literal["poisson", "periodic"]
+    rate_pps: PacketRate
+
+    @property
+    def mean_pps(self) -> float:
+        return self.rate_pps
+
+
+class MmppTraffic(_Model):
+    model: Literal["mmpp"]
+    normal_pps: PacketRate
+    burst_pps: PacketRate
+    mean_normal_ms: Milliseconds
+    mean_burst_ms: Milliseconds
+
+    @property
+    def burst_share(self) -> float:
+        """The share of time spent in bursts."""
+        return self.mean_burst_ms / (self.mean_normal_ms + self.mean_burst_ms)
+
+    @property
+    def mean_pps(self) -> float:
+        return self.normal_pps + (self.burst_pps - self.normal_pps) * self.burst_share
+
+
+Traffic = Annotated[SteadyTraffic | MmppTraffic, Field(discriminator="model")]

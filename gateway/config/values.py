@@ -1,0 +1,50 @@
+"""The kinds of value that a configuration is made of."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationInfo
+
+from gateway.config.addresses import Endpoint, HostPort
+
+DAY_MS = 86_400_000
+MIB = 1 << 20
+
+
+class Table(BaseModel):
+    """A TOML table: unknown keys are refused, and no value is converted to another type."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+def _folder(info: ValidationInfo) -> Path:
+    return Path(info.context["folder"]) if info.context else Path.cwd()
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or not value or not value.isprintable():
+        raise ValueError("should be printable text in quotes, and not empty")
+    return value
+
+
+def _path(value: Any, info: ValidationInfo) -> Path:
+    return value if isinstance(value, Path) else _folder(info) / Path(_text(value)).expanduser()
+
+
+def _endpoint(value: Any, info: ValidationInfo) -> Endpoint:
+    return value if isinstance(value, Endpoint) else Endpoint.parse(_text(value), _folder(info))
+
+
+def _host_port(value: Any) -> HostPort:
+    return value if isinstance(value, HostPort) else HostPort.parse(_text(value))
+
+
+FilePath = Annotated[Path, PlainValidator(_path)]
+ZmqEndpoint = Annotated[Endpoint, PlainValidator(_endpoint)]
+HttpAddress = Annotated[HostPort, PlainValidator(_host_port)]
+Name = Annotated[str, Field(max_length=64), AfterValidator(_text)]
+Text = Annotated[str, AfterValidator(_text)]
+Milliseconds = Annotated[float, Field(gt=0, le=DAY_MS)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+PacketRate = Annotated[float, Field(ge=0, le=1e9)]
+BitRate = Annotated[float, Field(ge=0, le=1e6)]

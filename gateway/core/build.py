@@ -1,0 +1,58 @@
+"""Turns a configuration into core records."""
+
+import numpy as np
+
+from gateway.config import Config
+from gateway.core import guard
+from gateway.core.records import CORE, NEVER, PACKET, Records, Rule, WhenFull
+
+_QUANTUM_BYTES = 1_500
+
+
+def allocate(config: Config, count: int) -> tuple[Records, Records]:
+    """`count` empty cores under the `strict` rule, and a ring for each."""
+    lengths = np.array([1 << (each.buffer_packets - 1).bit_length() for each in config.classes])
+    cores = np.zeros(count, CORE)
+    cores["classes"] = len(lengths)
+    cores["slot_ns"] = config.slot_ns
+    cores["counts_bytes"] = config.link.counts_bytes
+    cores["overhead_bytes"] = config.link.overhead_bytes
+    cores["queues"]["base"][:, : len(lengths)] = lengths.cumsum() - lengths
+    cores["queues"]["mask"][:, : len(lengths)] = lengths - 1
+    configure(cores, config)
+    set_rule(cores, Rule.STRICT)
+    return cores, np.zeros((count, lengths.sum()), PACKET)
+
+
+def configure(cores: Records, config: Config) -> None:
+    """Write the settings, and leave queues, history and totals as they are."""
+    cores["send_early"] = config.send_early
+    cores["guard"] = config.guard
+    least_weight = min(each.weight for each in config.classes)
+    quantum = _QUANTUM_BYTES if config.link.counts_bytes else 1
+    for index, each in enumerate(config.classes):
+        settings = cores["queues"]["settings"][:, index]
+        settings["buffer_packets"] = each.buffer_packets
+        settings["buffer_bytes"] = each.buffer_bytes
+        settings["max_packet_bytes"] = min(config.max_packet_bytes, each.buffer_bytes)
+        settings["when_full"] = WhenFull[each.when_full.upper()]
+        settings["deadline_ns"] = _nanoseconds(each.deadline_ms)
+        settings["expire_ns"] = _nanoseconds(each.expire_ms)
+        settings["weight"] = each.weight
+        settings["quantum"] = quantum * each.weight / least_weight
+        settings["min_share"] = each.min_share
+        settings["budgeted"] = each.budget is not None
+        terms = guard.terms(each.budget or 0.0)
+        settings["credit_gain"], settings["credit_cap"], settings["debt_cap"] = terms
+
+
+def set_rule(cores: Records, rule: Rule) -> None:
+    """Change who decides. What one policy granted means nothing to the next."""
+    cores["rule"] = rule
+    cores["queues"]["deficit"] = 0
+    cores["queues"]["plan"]["deficit"] = 0
+    cores["shares"]["weight"] = 1
+
+
+def _nanoseconds(milliseconds: float | None) -> int:
+    return NEVER if milliseconds is None else round(milliseconds * 1e6)

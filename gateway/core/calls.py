@@ -1,0 +1,74 @@
+"""The core's steps as `gateway.Scheduler` calls them: by class number, with arguments checked."""
+
+from gateway.core import queues, slot
+from gateway.core.records import Core, Flags, Ints, Queue, Ring
+from gateway.jit import kernel
+
+
+@kernel
+def start_slot(core: Core, ring: Ring, now_ns: int, capacity: float, expired: Ints) -> bool:
+    """Close one slot and open the next. Returns whether there is anything to decide."""
+    slot.close_slot(core, ring)
+    slot.open_slot(core, ring, now_ns, capacity, expired)
+    waiting = 0
+    for index in range(core.classes):
+        waiting += core.queues[index].packets
+    return waiting > 0
+
+
+@kernel
+def passable(core: Core, index: int, sizes: Ints, now_ns: int) -> int:
+    """How many of these arrivals, from the first, `send_early` lets go at once."""
+    queue = _queue(core, index)
+    left = core.left if now_ns < core.slot_end_ns else 0
+    for count in range(len(sizes)):
+        if not queues.may_pass(core, queue, sizes[count], left):
+            return count
+        left -= queues.cost(core, sizes[count])
+    return len(sizes)
+
+
+@kernel
+def admit(
+    core: Core, ring: Ring, index: int, sizes: Ints, now_ns: int, passed: int, kept: Flags
+) -> tuple[int, int, int]:
+    """Count the first `passed` arrivals as sent, and offer the rest to the queue.
+
+    Returns how many of the rest were received, how many of those were dropped on arrival, and how
+    many packets were evicted.
+    """
+    queue = _queue(core, index)
+    for position in range(len(sizes)):
+        if sizes[position] < 0:
+            raise ValueError("a packet's size cannot be negative")
+    if passed and not 0 < passed <= passable(core, index, sizes[:passed], now_ns):
+        raise ValueError("more packets were sent early than `passable` allowed")
+    if queue.packets and now_ns < ring[queues.place(queue, queue.packets - 1)].arrived_ns:
+        raise ValueError("time went backwards; use a monotonic clock")
+    for position in range(passed):
+        queues.pass_on(core, queue, sizes[position])
+    before = queue.packets
+    received, evicted = queues.admit(core, ring, queue, sizes[passed:], now_ns, 0, kept)
+    if evicted:
+        queue.plan.packets = 0
+    return received, received - (queue.packets - before + evicted), evicted
+
+
+@kernel
+def reject(core: Core, index: int, reason: int, packets: int, size: int) -> None:
+    queues.reject(_queue(core, index), reason, packets, size)
+
+
+@kernel
+def commit(core: Core, ring: Ring, sent: Ints, now_ns: int) -> bool:
+    for index in range(core.classes):
+        if not 0 <= sent[index] <= core.queues[index].plan.packets:
+            raise ValueError("more packets were sent than the current plan allows")
+    return slot.commit(core, ring, sent, now_ns)
+
+
+@kernel
+def _queue(core: Core, index: int) -> Queue:
+    if not 0 <= index < core.classes:
+        raise IndexError("there is no class with that number")
+    return core.queues[index]

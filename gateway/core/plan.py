@@ -1,0 +1,73 @@
+"""Decides how many packets each class sends. Planning dequeues nothing and spends nothing."""
+
+import math
+
+from gateway.core import draft, guard, rules
+from gateway.core.records import Core, Floats, Ints, Ring, Rule
+from gateway.jit import kernel
+
+
+@kernel
+def weigh(core: Core, action: Floats, beta: float) -> bool:
+    """Eq. 10-11: set the weights from an actor's answer. False if that is not all numbers.
+
+    These are the softmax's numerators. The mapper masks the empty classes and normalises.
+    """
+    for index in range(core.classes):
+        if not math.isfinite(action[index]):
+            return False
+        core.shares[index].weight = math.exp(beta * min(max(action[index], -1.0), 1.0))
+    return True
+
+
+@kernel
+def plan(core: Core, ring: Ring, quotas: Ints) -> None:
+    """Fill `quotas` with the packets that each class should send now.
+
+    The policy's plan stands if it gives every class what the guard would. If not, the guard goes
+    first and the policy shares out the rest.
+    """
+    draft.clear(core)
+    if core.guard:
+        guard.reserve(core, ring)
+    for index in range(core.classes):
+        core.queues[index].plan.guaranteed = core.queues[index].plan.packets
+
+    draft.clear(core)
+    _apply_policy(core, ring)
+    overruled = False
+    for index in range(core.classes):
+        part = core.queues[index].plan
+        part.forced = part.packets < part.guaranteed
+        overruled |= part.forced
+
+    if overruled:
+        draft.clear(core)
+        guard.reserve(core, ring)
+        _apply_policy(core, ring)
+    for index in range(core.classes):
+        quotas[index] = core.queues[index].plan.packets
+
+
+@kernel
+def _apply_policy(core: Core, ring: Ring) -> None:
+    if core.unplanned <= 0:
+        return
+    backlog = 0
+    for index in range(core.classes):
+        backlog += draft.wanted(core.queues[index])
+    if backlog <= core.unplanned or core.rule == Rule.STRICT:
+        rules.strict(core, ring)
+    elif core.rule == Rule.EDF:
+        rules.edf(core, ring)
+    elif core.rule == Rule.DRR:
+        rules.drr(core, ring)
+    elif core.rule == Rule.HEADROOM:
+        rules.headroom(core, ring)
+    else:
+        for index in range(core.classes):
+            if core.rule == Rule.STATIC:
+                core.shares[index].weight = index + 1
+            elif core.rule == Rule.DYNAMIC:
+                core.shares[index].weight = draft.wanted(core.queues[index])
+        rules.by_weight(core, ring)

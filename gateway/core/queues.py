@@ -1,0 +1,192 @@
+"""Bounded FIFOs of arrival times and sizes, and the count of what enters and leaves them."""
+
+from gateway.core.records import DELAY_EDGES_NS, Core, Drop, Flags, Ints, Queue, Ring, WhenFull
+from gateway.jit import kernel
+
+
+@kernel
+def place(queue: Queue, position: int) -> int:
+    """Where in the ring the packet `position` behind the head is."""
+    index: int = queue.base + ((queue.head + position) & queue.mask)
+    return index
+
+
+@kernel
+def cost(core: Core, size: int) -> int:
+    """The units that a packet takes from the link: never less than one."""
+    units: int = max(1, size + core.overhead_bytes) if core.counts_bytes else 1
+    return units
+
+
+@kernel
+def admit(
+    core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, gap_ns: int, kept: Flags
+) -> tuple[int, int]:
+    """Eq. 2: queue packets that arrive `gap_ns` apart, as far as the buffer allows.
+
+    Returns how many were received, which is fewer than offered only under `block`, and how many
+    were then evicted from the head. `kept` marks those received that joined the queue.
+    """
+    settings = queue.settings
+    if _all_fit(queue, sizes):
+        _append(core, ring, queue, sizes, first_ns, gap_ns)
+        kept[: len(sizes)] = True
+        return len(sizes), 0
+    evicted = 0
+    for index in range(len(sizes)):
+        size = sizes[index]
+        kept[index] = False
+        if size > settings.max_packet_bytes:
+            reject(queue, Drop.OVERSIZE.value, 1, size)
+        elif _has_room(queue, size) or settings.when_full == WhenFull.DROP_OLDEST:
+            while not _has_room(queue, size):
+                discard(core, ring, queue, 1, Drop.EVICTED.value)
+                evicted += 1
+            _append(core, ring, queue, sizes[index : index + 1], first_ns + index * gap_ns, 0)
+            kept[index] = True
+        elif settings.when_full == WhenFull.DROP_NEWEST:
+            reject(queue, Drop.FULL.value, 1, size)
+        else:
+            return index, evicted
+    return len(sizes), evicted
+
+
+@kernel
+def may_pass(core: Core, queue: Queue, size: int, left: int) -> bool:
+    """Whether `send_early` lets an arrival go at once, with `left` units of the slot unspent."""
+    idle = queue.packets == 0 and not queue.slot.refused
+    return bool(core.send_early and idle and left > 0 and size <= queue.settings.max_packet_bytes)
+
+
+@kernel
+def pass_on(core: Core, queue: Queue, size: int) -> None:
+    """Count a packet that was sent as it arrived."""
+    _receive(queue, 1, size)
+    core.left -= cost(core, size)
+    queue.totals.sent += 1
+    queue.totals.sent_bytes += size
+    queue.totals.delays[0] += 1
+    queue.slot.sent = True
+    queue.slot.departures += not queue.slot.waited
+
+
+@kernel
+def reject(queue: Queue, reason: int, packets: int, size: int) -> None:
+    """Count packets, of `size` bytes in all, that were dropped as they arrived."""
+    _receive(queue, packets, size)
+    queue.totals.dropped[reason] += packets
+    queue.totals.dropped_bytes += size
+
+
+@kernel
+def send(core: Core, ring: Ring, queue: Queue, count: int, now_ns: int) -> int:
+    """Dequeue packets that were sent, noting their delays (Eq. 1). Returns their cost."""
+    slot, totals = queue.slot, queue.totals
+    judged = min(count, slot.waiting) if slot.waited else count
+    judged_ns = _note_delays(ring, queue, 0, judged, now_ns)
+    totals.delay_ns += judged_ns + _note_delays(ring, queue, judged, count, now_ns)
+    slot.delay_ns += judged_ns
+    slot.departures += judged
+    slot.sent |= count > 0
+    size, units = _remove(core, ring, queue, count)
+    totals.sent += count
+    totals.sent_bytes += size
+    return units
+
+
+@kernel
+def discard(core: Core, ring: Ring, queue: Queue, count: int, reason: int) -> None:
+    """Drop packets from the head, which makes an active slot a violation."""
+    size, _ = _remove(core, ring, queue, count)
+    queue.totals.dropped[reason] += count
+    queue.totals.dropped_bytes += size
+    queue.slot.lost |= count > 0
+
+
+@kernel
+def arrived_before(ring: Ring, queue: Queue, time_ns: int) -> int:
+    """How many of the queued packets arrived before `time_ns`."""
+    low, high = 0, queue.packets
+    while low < high:
+        middle = (low + high) // 2
+        if ring[place(queue, middle)].arrived_ns < time_ns:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel
+def _has_room(queue: Queue, size: int) -> bool:
+    settings = queue.settings
+    return bool(
+        queue.packets < settings.buffer_packets and queue.bytes + size <= settings.buffer_bytes
+    )
+
+
+@kernel
+def _all_fit(queue: Queue, sizes: Ints) -> bool:
+    total, largest = 0, 0
+    for index in range(len(sizes)):
+        total += sizes[index]
+        largest = max(largest, sizes[index])
+    settings = queue.settings
+    return bool(
+        queue.packets + len(sizes) <= settings.buffer_packets
+        and queue.bytes + total <= settings.buffer_bytes
+        and largest <= settings.max_packet_bytes
+    )
+
+
+@kernel
+def _receive(queue: Queue, packets: int, size: int) -> None:
+    queue.totals.received += packets
+    queue.totals.received_bytes += size
+    queue.slot.offered += packets
+
+
+@kernel
+def _append(core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, gap_ns: int) -> None:
+    size, units = 0, 0
+    for index in range(len(sizes)):
+        packet = ring[place(queue, queue.packets + index)]
+        packet.arrived_ns = first_ns + index * gap_ns
+        packet.size = sizes[index]
+        size += sizes[index]
+        units += cost(core, sizes[index])
+    queue.packets += len(sizes)
+    queue.bytes += size
+    queue.units += units
+    _receive(queue, len(sizes), size)
+
+
+@kernel
+def _remove(core: Core, ring: Ring, queue: Queue, count: int) -> tuple[int, int]:
+    size, units = 0, 0
+    for position in range(count):
+        packet = ring[place(queue, position)]
+        size += packet.size
+        units += cost(core, packet.size)
+    queue.packets -= count
+    queue.bytes -= size
+    queue.units -= units
+    queue.slot.waiting = max(0, queue.slot.waiting - count)
+    # Starting over when empty keeps a large, lightly used buffer out of resident memory.
+    queue.head = (queue.head + count) & queue.mask if queue.packets else 0
+    return size, units
+
+
+@kernel
+def _note_delays(ring: Ring, queue: Queue, start: int, stop: int, now_ns: int) -> float:
+    """Count the delays of a run of packets, and return their sum."""
+    total_ns, late = 0.0, 0
+    bucket = 0
+    for position in range(stop - 1, start - 1, -1):  # from the newest, so delays only grow
+        delay_ns = now_ns - ring[place(queue, position)].arrived_ns
+        while delay_ns > DELAY_EDGES_NS[bucket]:
+            bucket += 1
+        queue.totals.delays[bucket] += 1
+        total_ns += delay_ns
+        late += delay_ns > queue.settings.deadline_ns
+    queue.totals.late += late
+    return total_ns

@@ -1,0 +1,171 @@
+"""The records that kernels work on.
+
+A scheduler is one `CORE` record and one ring of `PACKET`s, of which each class has a stretch.
+"""
+
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_CLASSES = 16
+MAX_WINDOW = 32
+NEVER = 1 << 62  # a time that no packet reaches, and that can still be added to
+
+# Upper edges of the delay histogram: 0.1 ms to 70 s, then everything else.
+DELAY_EDGES_NS = np.array(
+    [step * 10**power for power in range(4, 10) for step in (10, 15, 20, 30, 50, 70)] + [NEVER]
+)
+
+
+class Rule(IntEnum):
+    ACTOR = 0
+    STATIC = 1
+    DYNAMIC = 2
+    STRICT = 3
+    EDF = 4
+    DRR = 5
+    HEADROOM = 6
+
+
+class WhenFull(IntEnum):
+    DROP_NEWEST = 0
+    DROP_OLDEST = 1
+    BLOCK = 2
+
+
+class Drop(IntEnum):
+    """Why a packet was dropped."""
+
+    FULL = 0
+    EVICTED = 1
+    EXPIRED = 2
+    OVERSIZE = 3
+    MALFORMED = 4
+
+
+class Feature(IntEnum):
+    """What is recorded of each class at the start of each slot."""
+
+    BACKLOG = 0  # packets waiting, Eq. 4
+    VIOLATION = 1  # 1 if the slot before was a violation, Eq. 5
+    CAPACITY = 2  # the link's units for this slot, Eq. 8
+    UNITS = 3  # what the backlog would cost to send
+    AGE = 4  # milliseconds that the oldest packet has waited
+    DUE = 5  # packets that will be late unless they leave in this slot
+    ARRIVALS = 6  # packets offered in the slot before
+
+
+def _record(**fields: Any) -> np.dtype[np.void]:
+    return np.dtype(list(fields.items()), align=True)
+
+
+PACKET = _record(arrived_ns="i8", size="i8")
+
+SETTINGS = _record(
+    buffer_packets="i8",
+    buffer_bytes="i8",
+    max_packet_bytes="i8",
+    when_full="i8",
+    deadline_ns="i8",
+    expire_ns="i8",
+    weight="f8",
+    quantum="f8",  # units for each turn of deficit round robin
+    min_share="f8",
+    budgeted="?",
+    credit_gain="f8",  # the guard's account, in violations
+    credit_cap="f8",
+    debt_cap="f8",
+)
+
+# At every moment, received = sent + dropped + the queue's `packets`.
+TOTALS = _record(
+    received="i8",
+    received_bytes="i8",
+    sent="i8",
+    sent_bytes="i8",
+    late="i8",
+    dropped=("i8", len(Drop)),
+    dropped_bytes="i8",
+    deferred="i8",  # simulated arrivals that `block` held back; never received
+    quota_units="i8",
+    active_slots="i8",
+    violation_slots="i8",
+    interventions="i8",
+    delay_ns="f8",
+    delays=("i8", len(DELAY_EDGES_NS)),
+)
+
+# What has happened to a class in the current slot.
+SLOT = _record(
+    waiting="i8",  # packets from the slot's start that are still queued
+    waited="?",  # there was at least one
+    sent="?",
+    lost="?",  # a packet expired or was evicted
+    refused="?",  # its consumer took less than it was offered
+    intervened="?",
+    departures="i8",  # the packets that Eq. 7 averages over
+    delay_ns="f8",
+    offered="i8",
+)
+
+# A class's part of the plan. Planning writes nothing else of a queue.
+PLAN = _record(packets="i8", units="i8", deficit="f8", guaranteed="i8", forced="?")
+
+QUEUE = _record(
+    settings=SETTINGS,
+    base="i8",  # where its stretch of the ring starts
+    mask="i8",  # the stretch's length, a power of two, less one
+    head="i8",
+    packets="i8",
+    bytes="i8",
+    units="i8",
+    deficit="f8",  # units that the policy granted and it has not spent; negative if overspent
+    credit="f8",  # violations that the guard can still allow
+    owed="f8",  # units of `min_share` not yet served
+    mean_arrivals="f8",
+    violated="?",  # in the last slot that closed
+    slot=SLOT,
+    plan=PLAN,
+    totals=TOTALS,
+    history=("f4", (MAX_WINDOW, len(Feature))),
+)
+
+# A class's claim on the quota mapper.
+SHARE = _record(weight="f8", limit="i8", quota="i8", remainder="f8")
+
+CORE = _record(
+    classes="i8",
+    slot_ns="i8",
+    counts_bytes="?",
+    overhead_bytes="i8",
+    send_early="?",
+    guard="?",
+    rule="i8",
+    is_open="?",
+    slots="i8",  # opened so far
+    skipped_slots="i8",
+    slot_end_ns="i8",
+    capacity="i8",  # of this slot
+    capacity_total="i8",
+    fraction="f8",  # of a unit, carried to the next slot
+    left="i8",  # units still to spend; below zero while a large packet is being repaid
+    unplanned="i8",  # `left`, less the plan so far
+    turn="i8",  # of deficit round robin
+    planned_turn="i8",
+    shares=(SHARE, MAX_CLASSES),
+    queues=(QUEUE, MAX_CLASSES),
+)
+
+# One input of an actor: a class's feature, `lag` slots ago, over `scale`.
+INPUT = _record(queue="i8", feature="i8", lag="i8", scale="f8")
+
+# Records have no static types; these say which one a function takes.
+Core: TypeAlias = Any
+Queue: TypeAlias = Any
+Ring: TypeAlias = Any
+Records: TypeAlias = Any
+Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float32]
+Flags: TypeAlias = NDArray[np.bool_]

@@ -1,0 +1,99 @@
+"""The ways to share out a slot that is too small for the backlog.
+
+Each adds to the plan until no capacity is unplanned, and may assume that packets outlast it.
+"""
+
+import math
+
+from gateway.core import mapper
+from gateway.core.draft import take_all, take_one, take_within, wanted
+from gateway.core.queues import place
+from gateway.core.records import Core, Queue, Ring
+from gateway.jit import kernel
+
+
+@kernel
+def strict(core: Core, ring: Ring) -> None:
+    """In class order."""
+    for index in range(core.classes):
+        take_all(core, ring, core.queues[index])
+
+
+@kernel
+def edf(core: Core, ring: Ring) -> None:
+    """The packet whose deadline is earliest. Classes without one go last, oldest packet first."""
+    while core.unplanned > 0:
+        best, earliest_ns = -1, 0
+        for index in range(core.classes):
+            queue = core.queues[index]
+            if wanted(queue):
+                arrived_ns = ring[place(queue, queue.plan.packets)].arrived_ns
+                due_ns = arrived_ns + queue.settings.deadline_ns
+                if best < 0 or due_ns < earliest_ns:
+                    best, earliest_ns = index, due_ns
+        take_one(core, ring, core.queues[best])
+
+
+@kernel
+def drr(core: Core, ring: Ring) -> None:
+    """Deficit round robin, by `weight`. A turn that the slot cuts short goes on in the next."""
+    while True:
+        queue = core.queues[core.planned_turn]
+        queue.plan.deficit -= take_within(core, ring, queue, queue.plan.deficit)
+        if core.unplanned <= 0:
+            return
+        core.planned_turn = (core.planned_turn + 1) % core.classes
+        queue = core.queues[core.planned_turn]
+        if wanted(queue):
+            queue.plan.deficit += queue.settings.quantum
+
+
+@kernel
+def headroom(core: Core, ring: Ring) -> None:
+    """All of the top class; then, packet by packet, the class nearest to overflowing."""
+    take_all(core, ring, core.queues[0])
+    while core.unplanned > 0:
+        best, least = 0, math.inf
+        for index in range(1, core.classes):
+            queue = core.queues[index]
+            if wanted(queue):
+                room = _free_packets(queue) - queue.mean_arrivals
+                if room < least:
+                    best, least = index, room
+        take_one(core, ring, core.queues[best])
+
+
+@kernel
+def by_weight(core: Core, ring: Ring) -> None:
+    """In proportion to the weights in `core.shares`, through the mapper.
+
+    Packets rarely fill a quota of bytes exactly, so quotas are paid into signed deficits. What is
+    divided makes the deficits add up to the unplanned capacity, which keeps each one bounded.
+    """
+    shares = core.shares[: core.classes]
+    units = core.unplanned
+    for index in range(core.classes):
+        queue = core.queues[index]
+        deficit = int(queue.plan.deficit) if wanted(queue) else 0
+        shares[index].limit = max(0, wanted(queue) - deficit)
+        units -= deficit
+    mapper.divide(shares, units)
+    for index in range(core.classes):
+        plan = core.queues[index].plan
+        plan.deficit += shares[index].quota
+        plan.deficit -= take_within(core, ring, core.queues[index], plan.deficit)
+    while core.unplanned > 0:
+        best, most = 0, -math.inf
+        for index in range(core.classes):
+            if wanted(core.queues[index]) and core.queues[index].plan.deficit > most:
+                best, most = index, core.queues[index].plan.deficit
+        core.queues[best].plan.deficit -= take_one(core, ring, core.queues[best])
+
+
+@kernel
+def _free_packets(queue: Queue) -> float:
+    """The room that the plan leaves, under the tighter of the buffer's two bounds."""
+    holds = float(queue.settings.buffer_packets)
+    if queue.bytes * holds > queue.settings.buffer_bytes * float(queue.packets):
+        holds = queue.settings.buffer_bytes * float(queue.packets) / queue.bytes
+    return float(holds - queue.packets + queue.plan.packets)

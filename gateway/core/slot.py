@@ -1,0 +1,115 @@
+"""The events of a slot: its start, the commit of a plan, and its end."""
+
+from gateway.core import guard, queues, state
+from gateway.core.records import Core, Drop, Ints, Queue, Ring
+from gateway.jit import kernel
+
+_ARRIVAL_MEMORY_SLOTS = 128
+
+
+@kernel
+def open_slot(core: Core, ring: Ring, now_ns: int, capacity: float, expired: Ints) -> None:
+    """Start a slot in which the link carries `capacity` units. Fills in `expired`, by class."""
+    skipped = _advance(core, now_ns)
+    whole = int(core.fraction + capacity + 1e-9)
+    core.fraction += capacity - whole
+    core.capacity = whole
+    core.capacity_total += whole
+    core.left = min(core.left, 0) + whole  # unused capacity is gone, but an overdraft is repaid
+    core.is_open = True
+    for index in range(core.classes):
+        queue = core.queues[index]
+        queue.slot.waiting = queue.packets
+        queue.slot.waited = queue.packets > 0
+        if skipped and queue.packets:
+            excused = queue.settings.deadline_ns // core.slot_ns
+            _count_slots(queue, skipped, max(0, skipped - excused))
+        expired[index] = queues.arrived_before(ring, queue, now_ns - queue.settings.expire_ns + 1)
+        queues.discard(core, ring, queue, expired[index], Drop.EXPIRED.value)
+        guard.accrue_share(core, queue)
+        state.record(core, ring, queue, now_ns)
+        _fold_in_arrivals(core, queue)
+    core.slots += 1
+
+
+@kernel
+def commit(core: Core, ring: Ring, sent: Ints, now_ns: int) -> bool:
+    """Dequeue and pay for what was sent of the plan, which `sent` must not exceed.
+
+    A class that sent less is masked for the rest of the slot. Returns whether one was, so that a
+    new plan can give its share to the others.
+    """
+    refused = False
+    for index in range(core.classes):
+        queue = core.queues[index]
+        units = queues.send(core, ring, queue, sent[index], now_ns)
+        core.left -= units
+        queue.totals.quota_units += units
+        queue.owed = max(0.0, queue.owed - units)
+        if sent[index] < queue.plan.packets:
+            queue.slot.refused = refused = True
+        else:
+            queue.slot.intervened |= queue.plan.forced
+        banks = queue.packets > 0 and not queue.slot.refused
+        queue.deficit = queue.plan.deficit if banks else 0.0
+        queue.plan.packets = 0
+    core.turn = core.planned_turn
+    return refused
+
+
+@kernel
+def close_slot(core: Core, ring: Ring) -> None:
+    """End the slot, if one is open, and judge it for each class (Eq. 6)."""
+    if not core.is_open:
+        return
+    core.is_open = False
+    core.left = min(core.left, 0)
+    for index in range(core.classes):
+        queue = core.queues[index]
+        slot = queue.slot
+        active = slot.waited or slot.sent
+        late = slot_delay_ns(core, ring, queue) > queue.settings.deadline_ns
+        queue.violated = active and (late or slot.lost)
+        _count_slots(queue, int(active), int(queue.violated))
+        queue.totals.interventions += slot.intervened
+        if slot.refused:  # a class banks nothing while its consumer is away
+            queue.owed = 0.0
+        slot.waiting = slot.departures = slot.delay_ns = 0
+        slot.waited = slot.sent = slot.lost = slot.refused = slot.intervened = False
+        queue.plan.packets = 0
+
+
+@kernel
+def slot_delay_ns(core: Core, ring: Ring, queue: Queue) -> float:
+    """Eq. 7: the mean delay of the slot's departures or, with none, the oldest packet's wait."""
+    if queue.slot.departures:
+        return float(queue.slot.delay_ns / queue.slot.departures)
+    if queue.packets:
+        return float(core.slot_end_ns - ring[queues.place(queue, 0)].arrived_ns)
+    return 0.0
+
+
+@kernel
+def _advance(core: Core, now_ns: int) -> int:
+    """Move to the slot that holds `now_ns`, and return how many whole slots were missed."""
+    if core.slots == 0 or now_ns < core.slot_end_ns:
+        core.slot_end_ns = now_ns
+    skipped: int = (now_ns - core.slot_end_ns) // core.slot_ns
+    core.slot_end_ns += (skipped + 1) * core.slot_ns
+    core.skipped_slots += skipped
+    return skipped
+
+
+@kernel
+def _count_slots(queue: Queue, active: int, violations: int) -> None:
+    queue.totals.active_slots += active
+    queue.totals.violation_slots += violations
+    guard.settle(queue, active, violations)
+
+
+@kernel
+def _fold_in_arrivals(core: Core, queue: Queue) -> None:
+    """A plain mean at first, and later a moving one."""
+    memory = min(max(core.slots, 1), _ARRIVAL_MEMORY_SLOTS)
+    queue.mean_arrivals += (queue.slot.offered - queue.mean_arrivals) / memory
+    queue.slot.offered = 0

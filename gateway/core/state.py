@@ -1,0 +1,29 @@
+"""The state window that an actor sees (Eq. 3-8)."""
+
+from gateway.core.queues import arrived_before, place
+from gateway.core.records import MAX_WINDOW, Core, Feature, Floats, Queue, Records, Ring
+from gateway.jit import kernel
+
+
+@kernel
+def record(core: Core, ring: Ring, queue: Queue, now_ns: int) -> None:
+    """Note a class's features as a slot opens. They are kept raw, so any policy can take over."""
+    age_ns = now_ns - ring[place(queue, 0)].arrived_ns if queue.packets else 0
+    due_before_ns = core.slot_end_ns - queue.settings.deadline_ns
+    row = queue.history[core.slots % MAX_WINDOW]
+    row[Feature.BACKLOG.value] = queue.packets
+    row[Feature.VIOLATION.value] = queue.violated
+    row[Feature.CAPACITY.value] = core.capacity
+    row[Feature.UNITS.value] = queue.units
+    row[Feature.AGE.value] = age_ns / 1e6
+    row[Feature.DUE.value] = arrived_before(ring, queue, due_before_ns)
+    row[Feature.ARRIVALS.value] = queue.slot.offered
+
+
+@kernel
+def observe(core: Core, inputs: Records, state: Floats) -> None:
+    """Eq. 3: fill `state` with the history that `inputs` names, scaled and clipped to [0, 1]."""
+    for index in range(len(inputs)):
+        each = inputs[index]
+        row = core.queues[each.queue].history[(core.slots - 1 - each.lag) % MAX_WINDOW]
+        state[index] = min(row[each.feature] / each.scale, 1.0)

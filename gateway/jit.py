@@ -1,0 +1,80 @@
+"""Compiles kernels with numba, and caches them safely.
+
+numba's own cache notices a change only in a kernel's own file, so after an upgrade it can run a
+caller that has an old callee compiled in. It also fails where nothing is writable. This one is
+stamped with every source file that a kernel may call, and is read even when it cannot be written.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import caching
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE = Path(__file__).parent
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on its first call.
+
+    A kernel may call kernels in its own folder and in `gateway/core`. It cannot allocate, which
+    spares every call the reference counting of its arrays.
+    """
+    compiled = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
+    compiled._cache = _Cache(function)
+    return cast(Function, compiled)
+
+
+@functools.cache
+def _digest(folder: Path) -> bytes:
+    sources = {Path(__file__), *(_PACKAGE / "core").glob("*.py"), *folder.glob("*.py")}
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).digest()
+
+
+@functools.cache
+def _cache_folder() -> Path:
+    name = "checked-kernels" if numba.config.BOUNDSCHECK else "kernels"
+    if numba.config.CACHE_DIR:
+        return Path(numba.config.CACHE_DIR, name)
+    beside_source = _PACKAGE / "__pycache__" / name
+    if beside_source.is_dir() or os.access(_PACKAGE, os.W_OK):
+        return beside_source
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(home, "csac-gateway", name)
+
+
+class _Locator(caching.InTreeCacheLocator):  # type: ignore[misc]
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
+        return cls(function, file)
+
+    def get_cache_path(self) -> str:
+        return str(_cache_folder() / Path(self._py_file).parent.name)
+
+    def get_source_stamp(self) -> bytes:
+        return _digest(Path(self._py_file).parent)
+
+
+class _Implementation(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """A cache that cannot be used, on a read-only or full disk, costs only compile time."""
+
+    _impl_class = _Implementation
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with contextlib.suppress(OSError):
+            return super().load_overload(signature, context)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, result)

@@ -1,0 +1,1 @@
+"""Link sources: where each slot's capacity comes from."""

@@ -1,0 +1,1 @@
+"""Policies: the rules, and learned actors in ONNX files."""

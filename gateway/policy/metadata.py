@@ -1,0 +1,117 @@
+"""What a policy file says about itself, as JSON under one key of the ONNX metadata."""
+
+import json
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from gateway.config import Config
+from gateway.core.records import INPUT, MAX_CLASSES, MAX_WINDOW, Feature, Records
+from gateway.errors import PolicyError
+
+KEY = "csac_gateway"
+FORMAT = 1
+
+FeatureName = Literal["backlog", "violation", "capacity", "units", "age", "due", "arrivals"]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Series(_Part):
+    """One feature's last `window` slots, oldest first, for each class in turn."""
+
+    feature: FeatureName
+    window: int = Field(ge=1, le=MAX_WINDOW)
+    # What counts as 1, for each class. Capacity is the link's, so it has a single scale.
+    scales: list[Annotated[float, Field(gt=0)]] = Field(min_length=1, max_length=MAX_CLASSES)
+
+
+class SiteClass(_Part):
+    name: str
+    deadline_ms: float | None
+    budget: float | None
+    buffer_packets: int
+    buffer_bytes: int
+
+
+class Site(_Part):
+    """The settings that a policy was trained for."""
+
+    slot_ms: float
+    unit: Literal["packets", "bytes"]
+    send_early: bool
+    classes: list[SiteClass] = Field(min_length=1, max_length=MAX_CLASSES)
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls.model_validate(config, from_attributes=True)
+
+    def conflicts(self, here: "Site") -> list[str]:
+        """Differences that make the policy meaningless at `here`."""
+        names = [[each.name for each in site.classes] for site in (self, here)]
+        found = [f"classes {names[0]}, not {names[1]}"] if names[0] != names[1] else []
+        return found + _differences(self, here, ["slot_ms", "unit"])
+
+    def drift(self, here: "Site") -> list[str]:
+        """Differences that only make it out of date."""
+        found = _differences(self, here, ["send_early"])
+        for trained, actual in zip(self.classes, here.classes, strict=True):
+            changes = _differences(trained, actual, list(SiteClass.model_fields))
+            found += [f"{trained.name} {change}" for change in changes]
+        return found
+
+
+class Metadata(_Part):
+    format: int = Field(FORMAT, ge=1)
+    state: list[Series] = Field(min_length=1, max_length=len(Feature))
+    beta: float = Field(gt=0, le=50)
+    site: Site
+    scores: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _a_scale_for_each_class(self) -> Self:
+        for series in self.state:
+            if len(series.scales) != (
+                1 if series.feature == "capacity" else len(self.site.classes)
+            ):
+                raise ValueError(f"{series.feature} has the wrong number of scales")
+        return self
+
+    @classmethod
+    def parse(cls, properties: dict[str, str]) -> Self:
+        """Read an ONNX model's metadata. Raises `PolicyError`."""
+        if KEY not in properties:
+            raise PolicyError("an ONNX model, but not a policy; make one with `csac-train train`")
+        try:
+            fields = json.loads(properties[KEY])
+            if fields["format"] > FORMAT:
+                raise PolicyError(
+                    f"its format is {fields['format']}, newer than the {FORMAT} that this version "
+                    "reads; upgrade csac-gateway"
+                )
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise PolicyError(f"its metadata is damaged: {where}: {first['msg']}") from None
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise PolicyError("its metadata is damaged: no JSON with a format number") from None
+
+
+def layout(state: list[Series]) -> Records:
+    """The state vector, input by input, as `core.state.observe` takes it."""
+    inputs = [
+        (queue, Feature[series.feature.upper()], lag, scale)
+        for series in state
+        for queue, scale in enumerate(series.scales)
+        for lag in reversed(range(series.window))
+    ]
+    return np.array(inputs, INPUT)
+
+
+def _differences(trained: BaseModel, actual: BaseModel, keys: list[str]) -> list[str]:
+    pairs = [(key, getattr(trained, key), getattr(actual, key)) for key in keys]
+    return [f"{key} {was}, not {now}" for key, was, now in pairs if was != now]

@@ -1,0 +1,63 @@
+"""Each class's results, in the terms that every command reports."""
+
+from dataclasses import dataclass
+
+from gateway.config import Config
+from gateway.core.records import Drop, Records
+
+
+@dataclass(frozen=True)
+class ClassReport:
+    """Rates are fractions, and received = sent + dropped + queued."""
+
+    name: str
+    received: int
+    sent: int
+    dropped: int
+    queued: int
+    deferred: int
+    late: int
+    drops: dict[str, int]
+    active_slots: int
+    violation_slots: int
+    violation_rate: float
+    budget: float | None
+    missed_fraction: float
+    mean_delay_ms: float
+    sent_per_slot: float
+    dropped_per_slot: float
+    loss: float
+    interventions: int
+
+
+def summarise(config: Config, cores: Records) -> list[ClassReport]:
+    """The totals of one or more cores, added up by class."""
+    slots = max(1, int((cores["slots"] + cores["skipped_slots"]).sum()))
+    reports = []
+    for index, each in enumerate(config.classes):
+        queues = cores["queues"][:, index]
+        total = {key: queues["totals"][key].sum(0).tolist() for key in queues["totals"].dtype.names}
+        dropped = sum(total["dropped"])
+        reports.append(
+            ClassReport(
+                name=each.name,
+                received=total["received"],
+                sent=total["sent"],
+                dropped=dropped,
+                queued=int(queues["packets"].sum()),
+                deferred=total["deferred"],
+                late=total["late"],
+                drops={reason.name.lower(): total["dropped"][reason] for reason in Drop},
+                active_slots=total["active_slots"],
+                violation_slots=total["violation_slots"],
+                violation_rate=total["violation_slots"] / max(1, total["active_slots"]),
+                budget=each.budget,
+                missed_fraction=(total["late"] + dropped) / max(1, total["received"]),
+                mean_delay_ms=total["delay_ns"] / max(1, total["sent"]) / 1e6,
+                sent_per_slot=total["sent"] / slots,
+                dropped_per_slot=dropped / slots,
+                loss=each.weight * (dropped + total["deferred"]) / slots,
+                interventions=total["interventions"],
+            )
+        )
+    return reports

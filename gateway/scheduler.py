@@ -1,0 +1,141 @@
+"""The scheduler for programs that have their own packet loop. The daemon is one of them."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gateway.config import Config
+from gateway.core import build, calls, plan, slot, state
+from gateway.core.records import CORE, Drop, Flags, Ints, Records, Rule
+from gateway.errors import PolicyError
+from gateway.policy.loading import Policy, load_policy
+from gateway.report import ClassReport, summarise
+
+_MAX_CAPACITY = 1e15
+
+
+class Admission(NamedTuple):
+    """What became of the arrivals that were not sent early.
+
+    To keep a FIFO of payloads in step, append those that `kept` marks, then pop `evicted`.
+    """
+
+    received: int  # fewer than offered only under `block`: offer the others again later
+    dropped: int
+    evicted: int
+    kept: Flags  # one for each received, valid until the next `admit`
+
+
+class Scheduler:
+    """Decides how many packets each class sends. It sees sizes and times, never payloads.
+
+    Classes go by their position in the configuration. Times are nanoseconds on any monotonic
+    clock. Each slot, call `start_slot`, then `plan`, send, and `commit`; call `admit` whenever
+    packets arrive. One thread drives it, and any thread may take a `snapshot` or a `report`.
+    """
+
+    def __init__(self, config: Config, policy: "Policy | str | None" = None) -> None:
+        self.config = config
+        self._cores, rings = build.allocate(config, 1)
+        self._core, self._ring = self._cores[0], rings[0]
+        queues = self._cores["queues"][0, : len(config.classes)]
+        self._refused = queues["slot"]["refused"]
+        self._packets, self._bytes = queues["packets"], queues["bytes"]
+        self._counts = np.zeros(len(config.classes), np.int64)
+        self._kept = np.zeros(0, bool)
+        self.inference_ns: int | None = None  # processor time, if the actor ran in this slot
+        is_name = policy is None or isinstance(policy, str)
+        self.use(load_policy(config, policy) if is_name else policy)  # type: ignore[arg-type]
+
+    def use(self, policy: Policy) -> None:
+        """Change the policy from the next slot on, keeping queues and history."""
+        self.policy = policy
+        if isinstance(policy, Rule):
+            self._actor = None
+            build.set_rule(self._cores, policy)
+        else:
+            self._actor = policy
+            self._state = np.zeros((1, len(policy.inputs)), np.float32)
+            build.set_rule(self._cores, Rule.ACTOR)
+
+    def start_slot(self, now_ns: int, capacity: float) -> list[int]:
+        """End the current slot, and start one in which the link carries `capacity` units.
+
+        Returns how many packets have expired from the head of each queue.
+        """
+        if not 0 <= capacity <= _MAX_CAPACITY:
+            raise ValueError(f"capacity should be from 0 to {_MAX_CAPACITY:g}, not {capacity}")
+        waiting = calls.start_slot(self._core, self._ring, now_ns, float(capacity), self._counts)
+        self.inference_ns = None
+        if waiting and self._actor:
+            started_ns = time.thread_time_ns()
+            state.observe(self._core, self._actor.inputs, self._state[0])
+            action = self._actor.act(self._state)[0]
+            if not plan.weigh(self._core, action, self._actor.metadata.beta):
+                raise PolicyError("it answered with NaN or infinity")
+            self.inference_ns = time.thread_time_ns() - started_ns
+        expired: list[int] = self._counts.tolist()
+        return expired
+
+    def plan(self) -> list[int]:
+        """How many packets each class should send now, from the head of its queue."""
+        plan.plan(self._core, self._ring, self._counts)
+        quotas: list[int] = self._counts.tolist()
+        return quotas
+
+    def commit(self, sent: Sequence[int], now_ns: int) -> bool:
+        """Record how much of the plan was sent.
+
+        A class that sent less than its quota gets no more in this slot. If one did, this returns
+        True: plan again, and its share goes to the others.
+        """
+        if len(sent) != len(self._counts):
+            raise ValueError(f"expected a count for each of {len(self._counts)} classes")
+        self._counts[:] = sent
+        return calls.commit(self._core, self._ring, self._counts, now_ns)
+
+    def resume(self, index: int) -> None:
+        """Let a class whose consumer refused take part in this slot's plans again."""
+        self._refused[index] = False
+
+    def passable(self, index: int, sizes: Sequence[int] | Ints, now_ns: int) -> int:
+        """How many of these arrivals, from the first, `send_early` lets go at once."""
+        return calls.passable(self._core, index, np.ascontiguousarray(sizes, np.int64), now_ns)
+
+    def admit(
+        self, index: int, sizes: Sequence[int] | Ints, now_ns: int, passed: int = 0
+    ) -> Admission:
+        """Take in a class's arrivals, the first `passed` of which have been sent early."""
+        sizes = np.ascontiguousarray(sizes, np.int64)
+        if len(sizes) > len(self._kept):
+            self._kept = np.zeros(2 * len(sizes), bool)
+        received, dropped, evicted = calls.admit(
+            self._core, self._ring, index, sizes, now_ns, passed, self._kept
+        )
+        return Admission(received, dropped, evicted, self._kept[:received])
+
+    def reject(self, index: int, reason: Drop, packets: int, size: int) -> None:
+        """Count packets, of `size` bytes in all, that were dropped before they could be offered."""
+        calls.reject(self._core, index, reason.value, packets, size)
+
+    def room(self, index: int) -> tuple[int, int]:
+        """The packets and the bytes that a class's buffer can still take."""
+        each = self.config.classes[index]
+        return (
+            each.buffer_packets - self._packets.item(index),
+            each.buffer_bytes - self._bytes.item(index),
+        )
+
+    def end_slot(self) -> None:
+        """End the current slot without starting another, so that a last report includes it."""
+        slot.close_slot(self._core, self._ring)
+
+    def snapshot(self) -> Records:
+        """A copy of the core's record, as it stood between two calls."""
+        return np.frombuffer(self._cores.tobytes(), CORE)  # unlike `copy`, this holds the GIL
+
+    def report(self) -> list[ClassReport]:
+        """Each class's results so far."""
+        return summarise(self.config, self.snapshot())

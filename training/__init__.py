@@ -1,0 +1,1 @@
+"""Learns and scores policies offline, against the same core that the daemon runs."""

@@ -1,0 +1,1 @@
+"""Many schedulers at once, fed with generated traffic."""

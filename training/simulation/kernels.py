@@ -1,0 +1,155 @@
+"""Drives a batch of cores through the steps that the daemon takes, with generated packets.
+
+Conditions and outcomes are indexed by slot, then run, then class.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gateway.core import plan, queues, slot, state
+from gateway.core.records import Core, Flags, Floats, Ints, Queue, Records, Ring
+from gateway.jit import kernel
+
+# What happened to one class in one slot.
+OUTCOME = np.dtype(
+    [
+        ("delay_ms", "f4"),  # Eq. 7
+        ("quota", "i4"),  # packets sent at the slot's start
+        ("sent", "i4"),  # those, and the ones sent early
+        ("lost", "i4"),  # dropped or deferred; an expiry counts in the slot that let it happen
+        ("late", "i4"),
+        ("offered", "i4"),
+        ("backlog", "i4"),  # at the slot's end
+        ("active", "?"),
+        ("violation", "?"),
+    ],
+    align=True,
+)
+
+
+class Scratch(NamedTuple):
+    """Working space, since kernels do not allocate."""
+
+    counts: Ints  # one for each class
+    sizes: Ints  # one for each packet that a class is offered in a slot
+    kept: Flags
+
+
+@kernel
+def start(cores: Records, rings: Records, capacity: NDArray[np.float64], counts: Ints) -> None:
+    """Open the first slot."""
+    for run in range(len(cores)):
+        slot.open_slot(cores[run], rings[run], 0, capacity[run], counts)
+
+
+@kernel
+def observe(cores: Records, inputs: Records, states: Floats) -> None:
+    for run in range(len(cores)):
+        state.observe(cores[run], inputs, states[run])
+
+
+@kernel
+def weigh(cores: Records, actions: Floats, beta: float) -> bool:
+    finite = True
+    for run in range(len(cores)):
+        finite &= plan.weigh(cores[run], actions[run], beta)
+    return finite
+
+
+@kernel
+def advance(
+    cores: Records,
+    rings: Records,
+    packets: Ints,
+    sizes: Ints,
+    next_capacity: NDArray[np.float64],
+    outcomes: Records,
+    scratch: Scratch,
+) -> None:
+    """Finish each run's open slot and open the next, once for each row of the conditions."""
+    for run in range(len(cores)):
+        core, ring = cores[run], rings[run]
+        for row in range(len(packets)):
+            outcome = outcomes[row, run]
+            _tally(core, outcome, -1)
+            plan.plan(core, ring, scratch.counts)
+            slot.commit(core, ring, scratch.counts, core.slot_end_ns - core.slot_ns)
+            for index in range(core.classes):
+                outcome[index].quota = scratch.counts[index]
+            _arrive(core, ring, packets[row, run], sizes[row, run], scratch)
+            _close(core, ring, outcome)
+            slot.open_slot(core, ring, core.slot_end_ns, next_capacity[row, run], scratch.counts)
+            _tally(core, outcome, 1)
+
+
+@kernel
+def _arrive(core: Core, ring: Ring, packets: Ints, sizes: Ints, scratch: Scratch) -> None:
+    """Spread each class's packets evenly over the slot, and its bytes evenly over its packets."""
+    passed = scratch.counts
+    passed[:] = 0
+    if core.send_early:
+        _send_early(core, packets, sizes, passed)
+    for index in range(core.classes):
+        queue, rest = core.queues[index], packets[index] - passed[index]
+        if rest == 0:
+            continue
+        each, larger = divmod(sizes[index], packets[index])
+        for position in range(rest):
+            scratch.sizes[position] = each + (passed[index] + position < larger)
+        gap_ns = core.slot_ns // packets[index]
+        first_ns = core.slot_end_ns - core.slot_ns + gap_ns // 2 + passed[index] * gap_ns
+        offered = scratch.sizes[:rest]
+        received, _ = queues.admit(core, ring, queue, offered, first_ns, gap_ns, scratch.kept)
+        queue.totals.deferred += rest - received
+
+
+@kernel
+def _send_early(core: Core, packets: Ints, sizes: Ints, passed: Ints) -> None:
+    """Pass arrivals on, in order of time across the classes, while the slot has capacity."""
+    while True:
+        first, first_size, earliest = -1, 0, 1.0
+        for index in range(core.classes):
+            if passed[index] < packets[index]:
+                time = (passed[index] + 0.5) / packets[index]
+                if time < earliest:
+                    each, larger = divmod(sizes[index], packets[index])
+                    size = each + (passed[index] < larger)
+                    if queues.may_pass(core, core.queues[index], size, core.left):
+                        first, first_size, earliest = index, size, time
+        if first < 0:
+            return
+        queues.pass_on(core, core.queues[first], first_size)
+        passed[first] += 1
+
+
+@kernel
+def _close(core: Core, ring: Ring, outcome: Records) -> None:
+    for index in range(core.classes):
+        queue = core.queues[index]
+        outcome[index].active = queue.slot.waited or queue.slot.sent
+        outcome[index].delay_ms = slot.slot_delay_ns(core, ring, queue) / 1e6
+        outcome[index].backlog = queue.packets
+    slot.close_slot(core, ring)
+    for index in range(core.classes):
+        outcome[index].violation = core.queues[index].violated
+
+
+@kernel
+def _tally(core: Core, outcome: Records, sign: int) -> None:
+    """Subtract the running totals before a slot, and add them after, to leave the slot's own."""
+    for index in range(core.classes):
+        totals = core.queues[index].totals
+        outcome[index].sent += sign * totals.sent
+        outcome[index].late += sign * totals.late
+        outcome[index].offered += sign * (totals.received + totals.deferred)
+        outcome[index].lost += sign * _lost(core.queues[index])
+
+
+@kernel
+def _lost(queue: Queue) -> int:
+    lost: int = queue.totals.deferred
+    for reason in range(len(queue.totals.dropped)):
+        lost += queue.totals.dropped[reason]
+    return lost

@@ -1,0 +1,100 @@
+"""A batch of schedulers, stepped together so that one call of an actor serves them all."""
+
+from typing import Protocol
+
+import numpy as np
+
+from gateway.config import Config
+from gateway.core import build
+from gateway.core.records import Floats, Records, Rule
+from gateway.errors import PolicyError
+from gateway.policy.loading import Policy
+from training.simulation import kernels
+from training.simulation.conditions import Block
+
+_BLOCK_SLOTS = 200
+
+
+class Supply(Protocol):
+    runs: int
+
+    def draw(self, slots: int) -> Block: ...
+
+
+class Simulator:
+    """Runs that start from empty queues. Between calls, each has a slot open, awaiting a decision.
+
+    Outcomes are `kernels.OUTCOME` records.
+    """
+
+    def __init__(self, config: Config, conditions: Supply) -> None:
+        self.config = config
+        self.cores, self._rings = build.allocate(config, conditions.runs)
+        self._conditions = conditions
+        self._rule = Rule.STRICT
+        self._counts = np.zeros(len(config.classes), np.int64)
+        self._block, self._row = conditions.draw(1), 0
+        kernels.start(self.cores, self._rings, self._block.capacity[0], self._counts)
+
+    def observe(self, inputs: Records) -> Floats:
+        """Each run's state, laid out as `inputs` says."""
+        states = np.empty((len(self.cores), len(inputs)), np.float32)
+        kernels.observe(self.cores, inputs, states)
+        return states
+
+    def step(self, actions: Floats, beta: float) -> Records:
+        """Play one slot with an action for each run. Returns outcomes by run and class."""
+        if actions.shape != (len(self.cores), len(self._counts)):
+            raise ValueError(f"expected an action for each run and class, not {actions.shape}")
+        self._use(Rule.ACTOR)
+        if not kernels.weigh(self.cores, np.ascontiguousarray(actions, np.float32), float(beta)):
+            raise PolicyError("the policy answered with NaN or infinity")
+        return self._advance(1)[0]
+
+    def run(self, policy: Policy, slots: int) -> Records:
+        """Play `slots` slots under a policy. Returns outcomes by slot, run and class."""
+        if isinstance(policy, Rule):
+            self._use(policy)
+            return self._advance(slots)
+        outcomes = self._blank(slots)
+        for row in range(slots):
+            actions = policy.act(self.observe(policy.inputs))
+            outcomes[row] = self.step(actions, policy.metadata.beta)
+        return outcomes
+
+    def _use(self, rule: Rule) -> None:
+        if rule != self._rule:
+            build.set_rule(self.cores, rule)
+            self._rule = rule
+
+    def _blank(self, slots: int) -> Records:
+        return np.zeros((slots, len(self.cores), len(self._counts)), kernels.OUTCOME)
+
+    def _advance(self, slots: int) -> Records:
+        outcomes, done = self._blank(slots), 0
+        while done < slots:
+            if self._row == len(self._block.capacity) - 1:
+                self._refill()
+            count = min(slots - done, len(self._block.capacity) - 1 - self._row)
+            rows = slice(self._row, self._row + count)
+            kernels.advance(
+                self.cores,
+                self._rings,
+                self._block.packets[rows],
+                self._block.bytes[rows],
+                self._block.capacity[1:][rows],
+                outcomes[done : done + count],
+                self._scratch,
+            )
+            self._row += count
+            done += count
+        return outcomes
+
+    def _refill(self) -> None:
+        """Draw more conditions, keeping the open slot's as the first row."""
+        pairs = zip(self._block, self._conditions.draw(_BLOCK_SLOTS), strict=True)
+        self._block, self._row = Block(*(np.concatenate([old[-1:], new]) for old, new in pairs)), 0
+        most = self._block.packets.max()
+        self._scratch = kernels.Scratch(
+            self._counts, np.empty(most, np.int64), np.empty(most, bool)
+        )
