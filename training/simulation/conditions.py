@@ -10,6 +10,8 @@ from gateway.core.records import Ints
 from gateway.links.models import capacity_model
 from gateway.traffic.models import Loads, require_traffic, sources
 
+_SCATTER_SLOTS = 1 << 24
+
 
 class Block(NamedTuple):
     """A stretch of conditions, indexed by slot, then run, then class."""
@@ -30,6 +32,10 @@ class Conditions:
         self._sources = sources(config, loads, traffic)
         self._link = capacity_model(config.link, config.slot_ms)
         self._next_slots = np.zeros(runs, np.int64)
+
+    def scatter(self) -> None:
+        """Move each run to its own place in a capacity trace, which they otherwise all start."""
+        self._next_slots = self._rng.integers(0, _SCATTER_SLOTS, self.runs)
 
     def draw(self, slots: int) -> Block:
         """The next `slots` slots of every run."""

@@ -6,19 +6,26 @@ import numpy as np
 
 from gateway.config import Config
 from gateway.core import build
-from gateway.core.records import Floats, Records, Rule
+from gateway.core.records import CORE, PACKET, Floats, Records, Rule
 from gateway.errors import PolicyError
 from gateway.policy.loading import Policy
 from training.simulation import kernels
 from training.simulation.conditions import Block
 
 _BLOCK_SLOTS = 200
+_BATCH_BYTES = 256 << 20
 
 
 class Supply(Protocol):
     runs: int
 
     def draw(self, slots: int) -> Block: ...
+
+
+def runs_that_fit(config: Config) -> int:
+    """How many runs to simulate at once, so that large buffers do not exhaust memory."""
+    ring = sum(2 * each.buffer_packets for each in config.classes)  # rounded up to a power of two
+    return max(1, _BATCH_BYTES // (CORE.itemsize + ring * PACKET.itemsize))
 
 
 class Simulator:

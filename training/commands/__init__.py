@@ -1,0 +1,13 @@
+"""`csac-train`. Each command imports what it needs as it runs, so that help appears at once."""
+
+from gateway import terminal
+from training.commands.evaluate import evaluate
+from training.commands.train import train
+
+app = terminal.application("Train scheduling policies, and compare them with the rules.")
+app.command()(train)
+app.command()(evaluate)
+
+
+def main() -> None:
+    terminal.run(app)

@@ -1,0 +1,92 @@
+"""The networks together, and one gradient step on them."""
+
+import copy
+import math
+
+import torch
+from torch import Tensor
+
+from gateway.core.records import Floats
+from training.csac import losses
+from training.csac.multipliers import Rates
+from training.csac.networks import Critics, GaussianActor, Standardiser
+from training.environment.batch import Transitions
+from training.settings import Settings
+
+
+class Agent:
+    """A learner for the task that `sample` is experience of."""
+
+    def __init__(self, sample: Transitions, settings: Settings, seed: int) -> None:
+        classes, budgets = sample.actions.shape[1], sample.costs.shape[1]
+        self._settings = settings
+        self._generator = generator = torch.Generator().manual_seed(seed)
+        self.actor = GaussianActor(Standardiser(sample.states), classes, settings.width, generator)
+        self.critics = Critics(self.actor, budgets, settings.width, generator)
+        self.targets = copy.deepcopy(self.critics).requires_grad_(False)
+        # Learned as a logarithm, which keeps it above zero.
+        self._log_temperature = torch.tensor(
+            math.log(settings.initial_temperature), requires_grad=True
+        )
+        self._critic_weights: list[Tensor] = [*self.critics.parameters()]
+        self._target_weights: list[Tensor] = [*self.targets.parameters()]
+        self._actor_weights: list[Tensor] = [*self.actor.parameters(), self._log_temperature]
+        self._critic_optimiser = torch.optim.Adam(self._critic_weights, fused=True)
+        self._actor_optimiser = torch.optim.Adam(self._actor_weights, fused=True)
+        self.set_learning_rate(settings.learning_rate)
+
+    @property
+    def temperature(self) -> Tensor:
+        return self._log_temperature.detach().exp()
+
+    def set_learning_rate(self, rate: float) -> None:
+        for optimiser in (self._critic_optimiser, self._actor_optimiser):
+            optimiser.param_groups[0]["lr"] = rate
+
+    @torch.no_grad()
+    def explore(self, states: Floats) -> Floats:
+        """A random action for each state (Eq. 9)."""
+        return self.actor.sample(torch.from_numpy(states), self._generator)[0].numpy()
+
+    def update(self, batch: Transitions, multipliers: Rates) -> None:
+        """Lines 15 to 19 of Algorithm 1."""
+        states, actions, rewards, costs, next_states = map(torch.from_numpy, batch)
+        self._update_critics(states, actions, self._targets_for(rewards, costs, next_states))
+        self._update_actor(states, torch.from_numpy(multipliers).float())
+        self._track_critics()
+
+    @torch.no_grad()
+    def _targets_for(self, rewards: Tensor, costs: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        gamma = self._settings.gamma
+        actions, log_probs = self.actor.sample(states, self._generator)
+        reward_values, cost_values = self.targets(states, actions)
+        return (
+            losses.reward_target(rewards, reward_values, log_probs, self.temperature, gamma),
+            losses.cost_target(costs.T, cost_values, gamma),
+        )
+
+    def _update_critics(
+        self, states: Tensor, actions: Tensor, targets: tuple[Tensor, Tensor]
+    ) -> None:
+        reward_loss, cost_loss = map(losses.critic_loss, self.critics(states, actions), targets)
+        _descend(self._critic_optimiser, reward_loss + cost_loss, self._critic_weights)
+
+    def _update_actor(self, states: Tensor, multipliers: Tensor) -> None:
+        """The actor and the temperature share no gradient, so one backward pass serves both."""
+        actions, log_probs = self.actor.sample(states, self._generator)
+        rewards, costs = self.critics(states, actions)
+        loss = losses.actor_loss(log_probs, rewards, costs, self.temperature, multipliers)
+        loss += losses.temperature_loss(self._log_temperature.exp(), log_probs, -self.actor.classes)
+        _descend(self._actor_optimiser, loss, self._actor_weights)
+
+    @torch.no_grad()
+    def _track_critics(self) -> None:
+        """Eq. 24: Polyak averaging."""
+        for target, weight in zip(self._target_weights, self._critic_weights, strict=True):
+            target.lerp_(weight, self._settings.tau)
+
+
+def _descend(optimiser: torch.optim.Optimizer, loss: Tensor, weights: list[Tensor]) -> None:
+    for weight, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
+        weight.grad = gradient.contiguous()  # the fused optimiser assumes the weight's layout
+    optimiser.step()

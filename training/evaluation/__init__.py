@@ -1,0 +1,1 @@
+"""Scores policies on simulated traffic. Nothing here needs torch, onnx or gymnasium."""
