@@ -1,6 +1,6 @@
 """The core's steps as `gateway.Scheduler` calls them: by class number, with arguments checked."""
 
-from gateway.core import queues, slot
+from gateway.core import draft, queues, slot
 from gateway.core.records import Core, Flags, Ints, Queue, Ring
 from gateway.jit import kernel
 
@@ -21,6 +21,8 @@ def passable(core: Core, index: int, sizes: Ints, now_ns: int) -> int:
     """How many of these arrivals, from the first, `send_early` lets go at once."""
     queue = _queue(core, index)
     left = core.left if now_ns < core.slot_end_ns else 0
+    for other in range(core.classes):
+        left -= core.queues[other].plan.units  # promised to a plan that is not yet committed
     for count in range(len(sizes)):
         if not queues.may_pass(core, queue, sizes[count], left):
             return count
@@ -49,21 +51,26 @@ def admit(
         queues.pass_on(core, queue, sizes[position])
     before = queue.packets
     received, evicted = queues.admit(core, ring, queue, sizes[passed:], now_ns, 0, kept)
-    if evicted:
-        queue.plan.packets = 0
+    if evicted:  # the packets that were planned may be gone
+        draft.withdraw(queue)
     return received, received - (queue.packets - before + evicted), evicted
 
 
 @kernel
 def reject(core: Core, index: int, reason: int, packets: int, size: int) -> None:
+    if packets < 0 or size < 0:
+        raise ValueError("a count of packets or bytes cannot be negative")
     queues.reject(_queue(core, index), reason, packets, size)
 
 
 @kernel
 def commit(core: Core, ring: Ring, sent: Ints, now_ns: int) -> bool:
     for index in range(core.classes):
-        if not 0 <= sent[index] <= core.queues[index].plan.packets:
+        queue = core.queues[index]
+        if not 0 <= sent[index] <= queue.plan.packets:
             raise ValueError("more packets were sent than the current plan allows")
+        if sent[index] and now_ns < ring[queues.place(queue, sent[index] - 1)].arrived_ns:
+            raise ValueError("a packet cannot be sent before it arrived; use a monotonic clock")
     return slot.commit(core, ring, sent, now_ns)
 
 

@@ -15,9 +15,14 @@ def clear(core: Core) -> None:
     core.unplanned = core.left
     core.planned_turn = core.turn
     for index in range(core.classes):
-        queue = core.queues[index]
-        queue.plan.packets = queue.plan.units = 0
-        queue.plan.deficit = queue.deficit if wanted(queue) else 0.0
+        withdraw(core.queues[index])
+
+
+@kernel
+def withdraw(queue: Queue) -> None:
+    """Take a class's part out of the plan, so that committing it would change nothing."""
+    queue.plan.packets = queue.plan.units = 0
+    queue.plan.deficit = queue.deficit if wanted(queue) else 0.0
 
 
 @kernel

@@ -1,6 +1,6 @@
 """The events of a slot: its start, the commit of a plan, and its end."""
 
-from gateway.core import guard, queues, state
+from gateway.core import draft, guard, queues, state
 from gateway.core.records import Core, Drop, Ints, Queue, Ring
 from gateway.jit import kernel
 
@@ -26,6 +26,8 @@ def open_slot(core: Core, ring: Ring, now_ns: int, capacity: float, expired: Int
             _count_slots(queue, skipped, max(0, skipped - excused))
         expired[index] = queues.arrived_before(ring, queue, now_ns - queue.settings.expire_ns + 1)
         queues.discard(core, ring, queue, expired[index], Drop.EXPIRED.value)
+        if queue.packets == 0:  # an empty class banks nothing, even if no plan follows
+            queue.deficit = queue.plan.deficit = 0.0
         guard.accrue_share(core, queue)
         state.record(core, ring, queue, now_ns)
         _fold_in_arrivals(core, queue)
@@ -52,7 +54,7 @@ def commit(core: Core, ring: Ring, sent: Ints, now_ns: int) -> bool:
             queue.slot.intervened |= queue.plan.forced
         banks = queue.packets > 0 and not queue.slot.refused
         queue.deficit = queue.plan.deficit if banks else 0.0
-        queue.plan.packets = 0
+        draft.withdraw(queue)
     core.turn = core.planned_turn
     return refused
 
@@ -76,7 +78,8 @@ def close_slot(core: Core, ring: Ring) -> None:
             queue.owed = 0.0
         slot.waiting = slot.departures = slot.delay_ns = 0
         slot.waited = slot.sent = slot.lost = slot.refused = slot.intervened = False
-        queue.plan.packets = 0
+        queue.plan.forced = False
+    draft.clear(core)
 
 
 @kernel

@@ -26,4 +26,4 @@ def observe(core: Core, inputs: Records, state: Floats) -> None:
     for index in range(len(inputs)):
         each = inputs[index]
         row = core.queues[each.queue].history[(core.slots - 1 - each.lag) % MAX_WINDOW]
-        state[index] = min(row[each.feature] / each.scale, 1.0)
+        state[index] = min(max(row[each.feature] / each.scale, 0.0), 1.0)
