@@ -2,10 +2,13 @@
 
 import ipaddress
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 _MAX_IPC_PATH_BYTES = 107
+# Every address, a name or IPv4 address, or an IPv6 address in brackets.
+_HOST_PORT = re.compile(r"(?P<host>\*|[\w.-]+|\[[\w:.%-]+\]):(?P<port>\d{1,5})", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -17,10 +20,10 @@ class HostPort:
 
     @classmethod
     def parse(cls, text: str) -> "HostPort":
-        host, _, port = text.rpartition(":")
-        if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
+        found = _HOST_PORT.fullmatch(text)
+        if not found or not 0 < int(found["port"]) < 65536:
             raise ValueError("should give a host and a port from 1 to 65535, as in 127.0.0.1:5560")
-        return cls(host.strip("[]"), int(port))
+        return cls(found["host"].strip("[]"), int(found["port"]))
 
     @property
     def is_loopback(self) -> bool:
@@ -76,6 +79,14 @@ class Endpoint:
         # ZeroMQ resolves host names when it connects, but not when it binds.
         named = self.place.host == "localhost"
         return f"tcp://{self.place.from_this_host() if named else self.place}"
+
+    def overlaps(self, other: "Endpoint") -> bool:
+        """Whether the two name the same place, or both bind a port and one on every address."""
+        here, there = self.place, other.place
+        if isinstance(here, Path) or isinstance(there, Path) or self.connects or other.connects:
+            return self.address == other.address
+        either_is_wildcard = here.is_wildcard or there.is_wildcard
+        return here.port == there.port and (either_is_wildcard or self.address == other.address)
 
     @property
     def is_local(self) -> bool:

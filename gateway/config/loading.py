@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from gateway.config.schema import Config
+from gateway.config.schema import ClassConfig, Config
 from gateway.errors import ConfigError
 from gateway.site import read_toml
 
@@ -19,6 +19,9 @@ _ADVICE = {
     "when_full": 'choose "drop_newest", "drop_oldest" or "block"',
     "budget": "it is a fraction: 0.01 is 1%",
     "min_share": "it is a fraction: 0.1 is 10%",
+    "buffer_packets": "say how many packets may wait, such as 1000",
+    "ipc_mode": "write it in octal, as in 0o660",
+    "traffic": 'write, say, traffic = { model = "poisson", rate_pps = 100 }',
     "link": 'write a [link] table, such as source = "fixed" and rate_mbps = 10',
     "classes": "write a [[classes]] table for each of 1 to 16 classes",
 }
@@ -47,7 +50,7 @@ def _explain(model: type[BaseModel], table: Any, detail: ErrorDetails, within: s
         if isinstance(step, int):
             table = table[step]
             name = table.get("name") if isinstance(table, dict) else None
-            keys[-1] += f"[{name!r}]" if name else f"[{step + 1}]"
+            keys[-1] += f"[{name!r}]" if name and isinstance(name, str) else f"[{step + 1}]"
         elif len(candidates) > 1:  # pydantic names the `source` or `model` that it chose
             candidates = [each for each in candidates if step in _tags(each)]
         else:
@@ -56,7 +59,8 @@ def _explain(model: type[BaseModel], table: Any, detail: ErrorDetails, within: s
             field = owner.model_fields.get(step)
             candidates = list(_models(field.annotation)) if field else []
     problem = _problem(detail, owner)
-    if keys and keys[-1] in _ADVICE and not detail["type"].startswith(("value", "extra", "union")):
+    explains_itself = detail["type"].startswith(("value", "extra", "literal", "union_tag_invalid"))
+    if keys and keys[-1] in _ADVICE and not explains_itself:
         problem += f"; {_ADVICE[keys[-1]]}"
     return f"{'.'.join(keys)}: {problem}" if keys else problem
 
@@ -73,6 +77,8 @@ def _problem(detail: ErrorDetails, owner: type[BaseModel]) -> str:
         case "union_tag_invalid":
             key, choices = context["discriminator"], context["expected_tags"]
             return f"{key} should be one of {choices}, not {context['tag']!r}"
+        case "dict_type" | "model_type" | "model_attributes_type":
+            return "should be one table"
     message = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if isinstance(given, dict | list):
         return message
@@ -84,6 +90,8 @@ def _problem(detail: ErrorDetails, owner: type[BaseModel]) -> str:
 def _instead_of(key: str, owner: type[BaseModel]) -> str:
     if owner is not Config and key in Config.model_fields:
         return "it belongs at the top of the file, above the first [table]"
+    if owner is Config and key in ClassConfig.model_fields:
+        return "it belongs in a [[classes]] table"
     if close := difflib.get_close_matches(key.lower(), owner.model_fields, n=1):
         return f"did you mean {close[0]}?"
     return f"the keys here are {', '.join(owner.model_fields)}"

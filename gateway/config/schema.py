@@ -36,7 +36,7 @@ class ClassConfig(Table):
     buffer_bytes: int = Field(64 * MIB, ge=1, le=65_536 * MIB)
     when_full: Literal["drop_newest", "drop_oldest", "block"]
     deadline_ms: Milliseconds | None = None
-    budget: Fraction | None = Field(None, lt=1)
+    budget: float | None = Field(None, ge=0, lt=1)
     weight: float = Field(1.0, ge=1e-3, le=1e6)
     min_share: Fraction = 0.0
     expire_ms: Milliseconds | None = None
@@ -122,12 +122,13 @@ class Config(Table):
 
     @model_validator(mode="after")
     def _endpoints_are_distinct(self) -> Self:
-        users = {f"tcp://{self.metrics}": "metrics"}
+        users = {Endpoint(self.metrics): "metrics"}
 
         def claim(endpoint: Endpoint, user: str) -> None:
-            if users.setdefault(endpoint.address, user) != user:
-                other = users[endpoint.address]
-                raise ValueError(f"{user}: {endpoint} is also used by {other}; choose another")
+            for taken, other in users.items():
+                if other != user and endpoint.overlaps(taken):
+                    raise ValueError(f"{user}: {endpoint} is also used by {other}; choose another")
+            users[endpoint] = user
 
         egresses: dict[Endpoint, ClassConfig] = {}
         for each in self.classes:

@@ -28,7 +28,12 @@ def _text(value: Any) -> str:
 
 
 def _path(value: Any, info: ValidationInfo) -> Path:
-    return value if isinstance(value, Path) else _folder(info) / Path(_text(value)).expanduser()
+    if isinstance(value, Path):
+        return value
+    try:
+        return _folder(info) / Path(_text(value)).expanduser()
+    except RuntimeError:
+        raise ValueError("starts with a home folder that is unknown; write the full path") from None
 
 
 def _endpoint(value: Any, info: ValidationInfo) -> Endpoint:
@@ -36,7 +41,7 @@ def _endpoint(value: Any, info: ValidationInfo) -> Endpoint:
 
 
 def _host_port(value: Any) -> HostPort:
-    return value if isinstance(value, HostPort) else HostPort.parse(_text(value))
+    return value if isinstance(value, HostPort) else HostPort.parse(str(value))
 
 
 FilePath = Annotated[Path, PlainValidator(_path)]

@@ -70,7 +70,7 @@ class _Periodic:
     def draw(self, slots: int) -> Arrivals:
         reached = self._phases + np.arange(slots + 1)[:, None] * self._means
         self._phases = reached[-1] % 1
-        packets = np.diff(reached.astype(np.int64), axis=0)
+        packets = np.diff(np.floor(reached), axis=0).astype(np.int64)
         return Arrivals(packets, packets * self._size)
 
 
