@@ -1,0 +1,50 @@
+"""The kernel cache, seen from fresh processes."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CALLEE = """
+from gateway.jit import kernel
+
+@kernel
+def inner():
+    return {}
+"""
+CALLER = """
+from callee import inner
+from gateway.jit import kernel
+
+@kernel
+def outer():
+    return inner()
+
+print(outer(), "cached" if outer.stats.cache_hits else "compiled")
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a kernel whose callee, in another file, returns `value`."""
+    (tmp_path / "caller.py").write_text(CALLER)
+
+    def run(value, cache):
+        (tmp_path / "callee.py").write_text(CALLEE.format(value))
+        paths = {"NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": str(Path(__file__).parents[1])}
+        command = [sys.executable, "-B", tmp_path / "caller.py"]
+        return subprocess.check_output(command, env=os.environ | paths, text=True).strip()
+
+    return run
+
+
+def test_the_cache_is_used_until_a_callee_in_another_file_changes(run, tmp_path):
+    outputs = [run(value, tmp_path / "cache") for value in (1, 1, 2)]
+    assert outputs == ["1 compiled", "1 cached", "2 compiled"]
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(run, tmp_path):
+    (tmp_path / "file").touch()  # unlike a folder's permissions, this stops root too
+    assert run(1, tmp_path / "file" / "cache") == "1 compiled"
