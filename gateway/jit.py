@@ -27,7 +27,18 @@ def kernel(function: Function) -> Function:
     A kernel may call kernels in its own folder and in `gateway/core`. It cannot allocate, which
     spares every call the reference counting of its arrays.
     """
-    compiled = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
+    return _compile(function, counts_references=False)
+
+
+def viewing_kernel(function: Function) -> Function:
+    """A kernel that views foreign memory as an array, which needs reference counts after all."""
+    return _compile(function, counts_references=True)
+
+
+def _compile(function: Function, counts_references: bool) -> Function:
+    compiled = numba.njit(
+        function, error_model="numpy", no_cfunc_wrapper=True, _nrt=counts_references
+    )
     compiled._cache = _Cache(function)
     return cast(Function, compiled)
 

@@ -1,5 +1,6 @@
 """The scheduler for programs that have their own packet loop. The daemon is one of them."""
 
+import functools
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 
 from gateway.config import Config
 from gateway.core import build, calls, plan, slot, state
-from gateway.core.records import CORE, Drop, Flags, Ints, Records, Rule
+from gateway.core.records import CORE, INPUT, PACKET, Drop, Flags, Ints, Records, Rule
 from gateway.errors import PolicyError
 from gateway.policy.loading import Policy, load_policy
 from gateway.report import ClassReport, summarise
@@ -37,12 +38,14 @@ class Scheduler:
     """
 
     def __init__(self, config: Config, policy: "Policy | str | None" = None) -> None:
+        _load_kernels()
         self.config = config
         self._cores, rings = build.allocate(config, 1)
         self._core, self._ring = self._cores[0], rings[0]
         queues = self._cores["queues"][0, : len(config.classes)]
         self._refused = queues["slot"]["refused"]
         self._packets, self._bytes = queues["packets"], queues["bytes"]
+        self._left = self._cores["left"]
         self._counts = np.zeros(len(config.classes), np.int64)
         self._kept = np.zeros(0, bool)
         self.inference_ns: int | None = None  # processor time, if the actor ran in this slot
@@ -128,6 +131,15 @@ class Scheduler:
             each.buffer_bytes - self._bytes.item(index),
         )
 
+    @property
+    def can_send_early(self) -> bool:
+        """Whether `send_early` is on and the slot has capacity left."""
+        return self.config.send_early and self._left.item() > 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(self._packets.tolist())
+
     def end_slot(self) -> None:
         """End the current slot without starting another, so that a last report includes it."""
         slot.close_slot(self._core, self._ring)
@@ -139,3 +151,20 @@ class Scheduler:
     def report(self) -> list[ClassReport]:
         """Each class's results so far."""
         return summarise(self.config, self.snapshot())
+
+
+@functools.cache
+def _load_kernels() -> None:
+    """A kernel's first call loads or compiles it. Make those calls before any slot has to wait."""
+    core, ring = np.zeros(1, CORE)[0], np.zeros(1, PACKET)
+    core["classes"] = core["slot_ns"] = 1
+    counts, floats = np.zeros(1, np.int64), np.zeros(1, np.float32)
+    calls.start_slot(core, ring, 0, 0.0, counts)
+    state.observe(core, np.zeros(0, INPUT), floats)
+    plan.weigh(core, floats, 1.0)
+    plan.plan(core, ring, counts)
+    calls.commit(core, ring, counts, 0)
+    calls.passable(core, 0, counts, 0)
+    calls.admit(core, ring, 0, counts, 0, 0, np.zeros(1, bool))
+    calls.reject(core, 0, 0, 0, 0)
+    slot.close_slot(core, ring)

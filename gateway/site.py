@@ -1,5 +1,7 @@
 """Finds a site's files. Light to import, so that commands which only talk to a daemon are quick."""
 
+import hashlib
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -23,3 +25,21 @@ def read_toml(file: Path) -> dict[str, Any]:
         raise ConfigError(f"{file}: not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(f"{file}: not valid TOML: {error}") from None
+
+
+def state_dir(config_file: Path, configured: Path | None) -> Path:
+    """Where a site's daemon keeps its control socket, lock and policies."""
+    if configured:
+        return configured
+    # The file itself is not resolved: replacing it with a new symlink leaves it the same site.
+    identity = config_file.parent.resolve() / config_file.name
+    home = os.environ.get("XDG_STATE_HOME") or Path("~/.local/state").expanduser()
+    digest = hashlib.sha256(bytes(identity)).hexdigest()[:8]
+    return Path(home, "csac-gateway", f"{config_file.stem}-{digest}")
+
+
+def find_state_dir(config_file: Path) -> Path:
+    """`state_dir`, without validating the rest, so that a bad edit cannot hide a daemon."""
+    named = read_toml(config_file).get("state_dir")
+    folder = config_file.absolute().parent
+    return state_dir(config_file, folder / Path(str(named)).expanduser() if named else None)

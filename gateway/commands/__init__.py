@@ -1,0 +1,12 @@
+"""`csac-gateway`. Commands parse, call and print, and import their work only when they run."""
+
+from gateway import terminal
+from gateway.commands import serve, setup, trial
+
+app = terminal.application("Schedule classes of packets over one link, within their deadlines.")
+for command in (trial.demo, setup.init, setup.check, serve.run, trial.loadgen):
+    app.command()(command)
+
+
+def main() -> None:
+    terminal.run(app)

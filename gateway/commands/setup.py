@@ -1,0 +1,42 @@
+"""Commands that prepare a site."""
+
+from importlib import resources
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateway.commands.arguments import ConfigFile
+from gateway.errors import GatewayError
+
+
+def init(
+    file: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("gateway.toml"),
+) -> None:
+    """Write a commented configuration to start from."""
+    template = (resources.files("gateway") / "config/template.toml").read_text()
+    try:
+        with file.open("x") as stream:
+            stream.write(template)
+    except FileExistsError:
+        raise GatewayError(f"{file} already exists; name another file, or remove it") from None
+    except OSError as error:
+        raise GatewayError(f"cannot write {file}: {error.strerror}") from None
+    print(f"Wrote {file}. Edit it, then run `csac-gateway check {file}`.")
+
+
+def check(
+    config: ConfigFile,
+    policy: Annotated[
+        str | None, typer.Option(help="Check this policy in place of the configured one.")
+    ] = None,
+) -> None:
+    """Validate a configuration and its policy, and say what they promise."""
+    from gateway.config import load_config
+
+    site = load_config(config)
+
+    from gateway.daemon.review import review
+
+    facts, warnings = review(site, policy)
+    print(f"{config} is valid.", *facts, *(f"warning: {each}" for each in warnings), sep="\n")

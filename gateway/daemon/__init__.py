@@ -1,0 +1,1 @@
+"""The running gateway: the slot loop, and the threads that observe and control it."""

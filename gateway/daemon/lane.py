@@ -1,0 +1,115 @@
+"""One class's way through the daemon: ingress, spool, egress."""
+
+import logging
+
+import zmq
+
+from gateway.config import Config
+from gateway.config.addresses import Endpoint
+from gateway.core.records import Drop
+from gateway.scheduler import Scheduler
+from gateway.wire import sizing
+from gateway.wire.egress import Egress
+from gateway.wire.ingress import MAX_FRAMES, Ingress, Stop
+from gateway.wire.sockets import Sockets
+from gateway.wire.spool import Spool
+
+log = logging.getLogger(__name__)
+
+# Plain integers, because an enum's members are slow to reach from a hot loop.
+_DRAINED, _REFUSED, _NO_ROOM = int(Stop.DRAINED), int(Stop.REFUSED), int(Stop.NO_ROOM)
+
+
+class Lane:
+    """Keeps a class's payloads in step with its queue in the scheduler."""
+
+    def __init__(
+        self, scheduler: Scheduler, index: int, ingress: Ingress, spool: Spool, egress: Egress
+    ) -> None:
+        self.index, self.ingress, self.spool, self.egress = index, ingress, spool, egress
+        self.unread = True  # the ingress may hold messages
+        self.paused = False  # there is no room for them until something is sent
+        self.refused = False  # the consumer took less than it was offered
+        self._scheduler = scheduler
+        self._settings = scheduler.config.classes[index]
+        self._blocks = self._settings.when_full == "block"
+        self._explained: set[Drop] = set()
+
+    def pull(self, now_ns: int) -> None:
+        """Read some arrivals, send those that may go at once, and queue the rest."""
+        scheduler, index = self._scheduler, self.index
+        if self._blocks:
+            packets, size = scheduler.room(index)
+            sizes, stop = self.ingress.read(packets, size + 1)
+            self.paused = packets == 0
+        else:
+            sizes, stop = self.ingress.read()
+        self.unread = stop != _DRAINED
+        if stop == _REFUSED:
+            self._count_refusal()
+        elif stop == _NO_ROOM:
+            self.paused = True
+        if not len(sizes):
+            return
+        passed = scheduler.passable(index, sizes, now_ns)
+        if passed:
+            passed = self.send(passed)
+        received, _, evicted, kept = scheduler.admit(index, sizes, now_ns, passed)
+        if received:
+            self.spool.settle(kept, evicted)
+        if passed + received < len(sizes):
+            self.paused = self.unread = True
+        elif len(sizes) == len(self.spool.sizes):
+            self.unread = True
+
+    def send(self, count: int) -> int:
+        """Offer packets to the consumer, and return how many it took."""
+        sent = self.egress.send(self.spool, count)
+        self.refused = sent < count
+        if sent:
+            self.paused = False
+        return sent
+
+    def _count_refusal(self) -> None:
+        reason, size = self.ingress.refusal
+        self._scheduler.reject(self.index, reason, 1, size)
+        if reason in self._explained:
+            return
+        self._explained.add(reason)
+        if reason == Drop.OVERSIZE:
+            limit = sizing.max_message_bytes(self._scheduler.config, self._settings.framing)
+            cause = f"over the limit of {limit:,} (see max_packet_bytes)"
+        elif self._settings.framing == "batch":
+            cause = "not one frame holding a count, that many lengths, and their payloads"
+        elif self._settings.framing_out == "batch":
+            cause = "multipart, which a batch egress cannot carry"
+        else:
+            cause = f"over {MAX_FRAMES:,} frames"
+        log.warning(
+            "class %r dropped a message of %s bytes: %s; more like it are only counted",
+            *(self._settings.name, f"{size:,}", cause),
+        )
+
+
+def open_lanes(
+    config: Config, scheduler: Scheduler, sockets: Sockets, peak_capacity: float
+) -> list[Lane]:
+    """A lane for each class. Classes with the same egress share its socket."""
+    lanes = []
+    egresses: dict[Endpoint, Egress] = {}
+    for index, each in enumerate(config.classes):
+        if each.egress not in egresses:
+            mark = sizing.send_mark(config, each, peak_capacity)
+            egresses[each.egress] = Egress(
+                sockets.open(zmq.PUSH, each.egress, mark), each.framing_out
+            )
+        spool = Spool(sizing.spool_bytes(config, each))
+        ingress = Ingress(
+            sockets.open(zmq.PULL, each.ingress, sizing.receive_mark(each.framing)),
+            spool,
+            each.framing,
+            sizing.max_message_bytes(config, each.framing),
+            max_frames=1 if each.framing_out == "batch" else MAX_FRAMES,
+        )
+        lanes.append(Lane(scheduler, index, ingress, spool, egresses[each.egress]))
+    return lanes

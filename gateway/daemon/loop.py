@@ -1,0 +1,107 @@
+"""The slot loop. Slots lie on a fixed grid, and one that is missed is gone: no debt builds up."""
+
+import select
+import time
+from time import monotonic_ns
+
+from gateway.daemon.lane import Lane
+from gateway.daemon.timings import Timings
+from gateway.links.live import ModelledLink
+from gateway.scheduler import Scheduler
+
+_TIDY_SLOTS = 100
+_CATCH_UP_SECONDS = 0.002
+
+
+class SlotLoop:
+    """Moves packets. Everything here runs on one thread, and nothing waits for a peer."""
+
+    def __init__(self, scheduler: Scheduler, link: ModelledLink, lanes: list[Lane]) -> None:
+        self.scheduler, self.link, self.lanes = scheduler, link, lanes
+        self.lateness = Timings()
+        self.inference = Timings()
+        self._slot_ns = scheduler.config.slot_ns
+        self._origin_ns = self._slot_end_ns = 0
+        # When no arrival can be sent early, being woken by each one would only burn the processor.
+        self._nap_ns = min(1_000_000, self._slot_ns // 4)
+
+    def run_slot(self) -> None:
+        """Send what was waiting, then take in arrivals until the slot ends."""
+        self._start_slot()
+        self._send()
+        while True:
+            self._wait(self._slot_end_ns - monotonic_ns())
+            now_ns = monotonic_ns()
+            self._pull(now_ns)
+            if now_ns >= self._slot_end_ns:
+                return
+
+    def _start_slot(self) -> None:
+        now_ns = monotonic_ns()
+        if not self._origin_ns:
+            self._origin_ns = self._slot_end_ns = now_ns
+        elif now_ns >= self._slot_end_ns + self._slot_ns:
+            self._find_waiting()
+            now_ns = monotonic_ns()
+        self.lateness.add(now_ns - self._slot_end_ns)
+        number = (now_ns - self._origin_ns) // self._slot_ns
+        self._slot_end_ns = self._origin_ns + (number + 1) * self._slot_ns
+        expired = self.scheduler.start_slot(now_ns, self.link.capacity(number))
+        if self.scheduler.inference_ns is not None:
+            self.inference.add(self.scheduler.inference_ns)
+        for lane, count in zip(self.lanes, expired, strict=True):
+            lane.refused = False
+            if count:
+                lane.spool.drop(count)
+                lane.paused = False
+            if number % _TIDY_SLOTS == 0:
+                lane.egress.is_ready()
+
+    def _send(self) -> None:
+        """Carry out the plan, and plan again for as long as consumers refuse their share."""
+        while True:
+            quotas, now_ns = self.scheduler.plan(), monotonic_ns()
+            sent = [
+                quota and lane.send(quota) for lane, quota in zip(self.lanes, quotas, strict=True)
+            ]
+            if not self.scheduler.commit(sent, now_ns):
+                return
+
+    def _pull(self, now_ns: int) -> None:
+        for lane in self.lanes:
+            if lane.unread and not lane.paused:
+                lane.pull(now_ns)
+
+    def _wait(self, timeout_ns: int) -> None:
+        """Wait for a message, for a consumer that refused to have room, or for the timeout."""
+        watched = []
+        eager = self.scheduler.can_send_early
+        for lane in self.lanes:
+            if not lane.unread:
+                watched.append(lane.ingress.descriptor)
+            elif not lane.paused:
+                timeout_ns = 0
+            if lane.refused and eager:
+                watched.append(lane.egress.descriptor)
+        if timeout_ns > 0 and not eager and not self.scheduler.is_empty:
+            time.sleep(min(timeout_ns, self._nap_ns) / 1e9)
+            timeout_ns = 0
+        # Unlike ZeroMQ's own poll, `select` does not round its timeout to milliseconds.
+        ready = select.select(watched, (), (), max(0, timeout_ns) / 1e9)[0]
+        for lane in self.lanes:
+            if lane.ingress.descriptor in ready:
+                lane.unread = True
+            if lane.refused and lane.egress.descriptor in ready and lane.egress.is_ready():
+                self._resume(lane)
+
+    def _resume(self, lane: Lane) -> None:
+        lane.refused = False
+        if monotonic_ns() < self._slot_end_ns:
+            self.scheduler.resume(lane.index)
+            self._send()
+
+    def _find_waiting(self) -> None:
+        """After a stall, read what piled up outside, so that its classes are charged for it."""
+        time.sleep(min(_CATCH_UP_SECONDS, self._slot_ns / 4e9))  # ZeroMQ's thread stalled too
+        self._wait(0)
+        self._pull(monotonic_ns())

@@ -1,0 +1,136 @@
+"""Turns the core's totals into Prometheus metrics, at scrape time and from one snapshot."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import TypeAlias
+
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+
+from gateway.config import Config
+from gateway.core.records import DELAY_EDGES_NS, Core, Drop, Records
+from gateway.daemon.loop import SlotLoop
+from gateway.daemon.timings import EDGES_NS
+from gateway.policy.loading import policy_name
+
+Family: TypeAlias = type[CounterMetricFamily] | type[GaugeMetricFamily]
+
+# A field of the core's totals, its metric, and that metric's help.
+_CLASS_COUNTERS = [
+    ("received", "packets_received", "Packets read from ZeroMQ."),
+    ("sent", "packets_sent", "Packets handed to ZeroMQ."),
+    ("late", "packets_late", "Packets sent after their deadline."),
+    ("received_bytes", "received_bytes", "Payload read from ZeroMQ."),
+    ("sent_bytes", "sent_bytes", "Payload handed to ZeroMQ."),
+    ("dropped_bytes", "dropped_bytes", "Payload dropped."),
+    (
+        "quota_units",
+        "quota_units",
+        "Link units spent through quotas, which leaves out early sends.",
+    ),
+    ("active_slots", "active_slots", "Slots in which the class had a packet waiting or sent one."),
+    ("violation_slots", "violation_slots", "Active slots that broke the class's deadline."),
+]
+# The core's histogram is finer than a dashboard needs. Export its 1, 2 and 5 steps.
+_DELAY_EDGES = {
+    int(edge) for edge in DELAY_EDGES_NS[:-1] if str(edge).rstrip("0") in ("1", "2", "5")
+}
+
+
+class Collector:
+    def __init__(self, loop: SlotLoop) -> None:
+        self._loop = loop
+
+    def collect(self) -> Iterator[Metric]:
+        scheduler = self._loop.scheduler
+        config, core = scheduler.config, scheduler.snapshot()[0]
+        queues = core["queues"][: len(config.classes)]
+        yield from _traffic(config, queues)
+        yield from _targets(config)
+        yield from _link(config, core, queues)
+        yield from _loop_health(self._loop, core)
+        info = GaugeMetricFamily("csac_policy_info", "The policy in service.", labels=["policy"])
+        info.add_metric([policy_name(scheduler.policy)], 1)
+        yield info
+
+
+def by_class(
+    family: Family, name: str, meaning: str, config: Config, values: Sequence[float | None]
+) -> Metric:
+    """A sample for each class that has a value."""
+    metric = family(f"csac_{name}", meaning, labels=["class"])
+    for label, value in zip(config.names, values, strict=True):
+        if value is not None:
+            metric.add_metric([label], value)
+    return metric
+
+
+def _traffic(config: Config, queues: Records) -> Iterator[Metric]:
+    totals = queues["totals"]
+    for field, name, meaning in _CLASS_COUNTERS:
+        yield by_class(CounterMetricFamily, name, meaning, config, totals[field])
+    yield by_class(GaugeMetricFamily, "queue_packets", "Packets queued.", config, queues["packets"])
+    yield by_class(GaugeMetricFamily, "queue_bytes", "Payload queued.", config, queues["bytes"])
+
+    drops = CounterMetricFamily("csac_packets_dropped", "Packets lost.", labels=["class", "reason"])
+    delays = HistogramMetricFamily(
+        "csac_queue_delay_seconds", "Time from received to sent.", labels=["class"]
+    )
+    for name, total in zip(config.names, totals, strict=True):
+        for reason in Drop:
+            drops.add_metric([name, reason.name.lower()], total["dropped"][reason])
+        buckets = _buckets(DELAY_EDGES_NS[:-1].tolist(), total["delays"].tolist(), _DELAY_EDGES)
+        delays.add_metric([name], buckets, total["delay_ns"] / 1e9)
+    yield drops
+    yield delays
+
+
+def _targets(config: Config) -> Iterator[Metric]:
+    classes = config.classes
+    for name, meaning, values in [
+        ("budget_ratio", "The allowed violation rate.", [each.budget for each in classes]),
+        (
+            "deadline_seconds",
+            "The delay target.",
+            [each.deadline_ms and each.deadline_ms / 1000 for each in classes],
+        ),
+        ("buffer_packets", "The queue's bound.", [each.buffer_packets for each in classes]),
+    ]:
+        yield by_class(GaugeMetricFamily, name, meaning, config, values)  # type: ignore[arg-type]
+
+
+def _link(config: Config, core: Core, queues: Records) -> Iterator[Metric]:
+    totals = queues["totals"]
+    offered = CounterMetricFamily(
+        "csac_link_capacity_units", "Packets or bytes that the link could carry.", labels=["unit"]
+    )
+    offered.add_metric([config.unit], core["capacity_total"])
+    yield offered
+    cost = totals["sent"]
+    if config.link.counts_bytes:
+        cost = totals["sent_bytes"] + totals["sent"] * config.link.overhead_bytes
+    yield by_class(CounterMetricFamily, "sent_units", "Link units spent.", config, cost)
+
+
+def _loop_health(loop: SlotLoop, core: Core) -> Iterator[Metric]:
+    yield GaugeMetricFamily("csac_slot_seconds", "The slot length.", core["slot_ns"] / 1e9)
+    yield CounterMetricFamily("csac_slots", "Slots run.", core["slots"])
+    yield CounterMetricFamily("csac_slots_skipped", "Slots lost to stalls.", core["skipped_slots"])
+    for name, meaning, timings in [
+        ("slot_lateness", "How long after it was due each slot started.", loop.lateness),
+        ("inference", "Processor time from state to weights.", loop.inference),
+    ]:
+        buckets = _buckets(EDGES_NS, timings.counts.copy(), set(EDGES_NS))
+        yield HistogramMetricFamily(
+            f"csac_{name}_seconds", meaning, buckets, timings.total_ns / 1e9
+        )
+
+
+def _buckets(edges_ns: list[int], counts: list[int], shown: set[int]) -> list[tuple[str, float]]:
+    *below, total = accumulate(counts)
+    pairs = zip(edges_ns, below, strict=True)
+    return [*((str(edge / 1e9), count) for edge, count in pairs if edge in shown), ("+Inf", total)]

@@ -1,0 +1,145 @@
+"""Real producers and consumers for a gateway, following each class's `traffic`."""
+
+import select
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import zmq
+
+from gateway.config import ClassConfig, Config
+from gateway.traffic.models import Source, require_traffic, sources
+from gateway.wire import sizing
+from gateway.wire.egress import Egress
+from gateway.wire.ingress import Ingress, Stop, read_margin
+from gateway.wire.sockets import Sockets
+from gateway.wire.spool import MAX_ARRIVALS, WORD, Spool
+
+_TICK_NS = 1_000_000
+_BLOCK_SLOTS = 100
+_SEND_MARK = 10_000
+_CONNECT_SECONDS = 2
+_TAIL_SECONDS = 0.1  # for the last packets to come through
+
+
+@dataclass
+class Offered:
+    """What a class's producer has done."""
+
+    name: str
+    sent: int = 0
+    held_back: int = 0  # the gateway was absent or not reading, so these were never sent
+
+
+def generate(config: Config, seconds: float, consume: bool, stop: threading.Event) -> list[Offered]:
+    """Offer the configured traffic for `seconds`, or until `stop` is set."""
+    with Sockets(config) as sockets:
+        producers = Producers(config, sockets)
+        reader = None
+        if consume:
+            reader = threading.Thread(target=Consumers(config, sockets).run, args=[stop.is_set])
+            reader.start()
+        try:
+            producers.await_gateway(_CONNECT_SECONDS)
+            producers.run(seconds * 1000 / config.slot_ms, stop.is_set)
+            time.sleep(_TAIL_SECONDS)
+        finally:
+            stop.set()
+            if reader:
+                reader.join()
+        sockets.close(linger_ms=1_000)
+        return producers.offered
+
+
+class Producers:
+    """Sends each slot's packets spread over the slot, a millisecond's worth at a time."""
+
+    def __init__(self, config: Config, sockets: Sockets) -> None:
+        require_traffic(config, every_class=False)
+        every = sources(config, np.ones((1, len(config.classes))), np.random.default_rng())
+        self._slot_ns = config.slot_ns
+        self._producers = [
+            _Producer(each, source, sockets)
+            for each, source in zip(config.classes, every, strict=True)
+            if each.traffic
+        ]
+        self.offered = [producer.offered for producer in self._producers]
+
+    def await_gateway(self, seconds: float) -> None:
+        """Wait until every producer has connected, or for `seconds`."""
+        deadline = time.monotonic() + seconds
+        for producer in self._producers:
+            producer.egress.socket.poll(
+                round(1000 * max(0, deadline - time.monotonic())), zmq.POLLOUT
+            )
+
+    def run(self, slots: float, should_stop: Callable[[], bool]) -> None:
+        ticks = max(1, self._slot_ns // _TICK_NS)
+        due_ns, played = time.monotonic_ns(), 0
+        while played < slots and not should_stop():
+            for producer in self._producers:
+                producer.next_slot()
+            for tick in range(ticks):
+                # After a stall, carry on from now: catching up would be a burst that no model has.
+                due_ns = max(due_ns + self._slot_ns // ticks, time.monotonic_ns() - self._slot_ns)
+                time.sleep(max(0, due_ns - time.monotonic_ns()) / 1e9)
+                for producer in self._producers:
+                    producer.send_up_to((tick + 1) / ticks)
+            played += 1
+
+
+class _Producer:
+    def __init__(self, each: ClassConfig, source: Source, sockets: Sockets) -> None:
+        self.offered = Offered(each.name)
+        self.egress = Egress(sockets.open(zmq.PUSH, each.ingress.peer(), _SEND_MARK), each.framing)
+        self._source = source
+        self._spool = Spool(1)
+        self._slots: list[tuple[int, int]] = []
+        self._packets = self._size = self._done = 0
+
+    def next_slot(self) -> None:
+        if not self._slots:
+            packets, sizes = self._source.draw(_BLOCK_SLOTS)
+            self._slots = list(zip(packets[::-1, 0].tolist(), sizes[::-1, 0].tolist(), strict=True))
+        self._packets, total = self._slots.pop()
+        self._size, self._done = total // max(1, self._packets), 0
+
+    def send_up_to(self, share: float) -> None:
+        due = round(self._packets * share)
+        while count := min(due - self._done, MAX_ARRIVALS):
+            if len(self._spool.data) < count * (WORD + self._size):
+                self._spool = Spool(2 * count * (WORD + self._size))
+            self._spool.fill_blank(count, self._size)
+            sent = self.egress.send(self._spool, count)
+            self.offered.sent += sent
+            self.offered.held_back += count - sent
+            self._done += count
+
+
+class Consumers:
+    """Takes whatever the gateway sends, counts it and throws it away."""
+
+    def __init__(self, config: Config, sockets: Sockets) -> None:
+        self.received = 0
+        self._readers = []
+        for egress, framing in {each.egress: each.framing_out for each in config.classes}.items():
+            limit = sizing.backstop_bytes(config)
+            spool = Spool(read_margin(limit))
+            socket = sockets.open(zmq.PULL, egress.peer(), sizing.receive_mark(framing))
+            self._readers.append((Ingress(socket, spool, framing, limit), spool))
+
+    def run(self, should_stop: Callable[[], bool]) -> None:
+        descriptors = [ingress.descriptor for ingress, _ in self._readers]
+        while True:
+            drained = True
+            for ingress, spool in self._readers:
+                sizes, stop = ingress.read()
+                spool.drop(len(sizes))
+                self.received += len(sizes)
+                drained &= stop == Stop.DRAINED and not len(sizes)
+            if should_stop():
+                return
+            if drained:
+                select.select(descriptors, (), (), 0.1)

@@ -1,0 +1,1 @@
+"""Packets on ZeroMQ sockets, and their payloads while they wait. None of it schedules."""

@@ -1,0 +1,79 @@
+"""Writes a spool's packets to a PUSH socket, without blocking."""
+
+import errno
+from typing import cast
+
+import numba
+import zmq
+
+from gateway.config.schema import Framing
+from gateway.jit import kernel, viewing_kernel
+from gateway.wire import batch, libzmq
+from gateway.wire.spool import MORE, WORD, Bytes, Cursors, Spool, address, move_head, word_at
+
+_EINTR = errno.EINTR
+
+
+class Egress:
+    """A socket that one or more classes send through."""
+
+    def __init__(self, socket: zmq.Socket[bytes], framing: Framing) -> None:
+        self.socket = socket
+        self.descriptor = socket.fileno()
+        self._handle = socket.underlying
+        self._send = _send_batches if framing == "batch" else _send_plain
+        self.send(Spool(1), 0)  # loads the kernel now, and not in mid-slot
+
+    def send(self, spool: Spool, count: int) -> int:
+        """Offer `count` packets from the head. Returns how many ZeroMQ took, and pops those."""
+        return self._send(self._handle, spool.at, spool.data, count)
+
+    def is_ready(self) -> bool:
+        """Whether a consumer has room. Asking also lets ZeroMQ clear up after departed ones."""
+        return bool(cast(int, self.socket.events) & zmq.POLLOUT)
+
+
+@kernel
+def _send_plain(socket: int, at: Cursors, data: Bytes, count: int) -> int:
+    for sent in range(count):
+        end = _send_message(socket, data, at.head)
+        if end < 0:
+            return sent
+        move_head(at, end)
+    return count
+
+
+@kernel
+def _send_message(socket: int, data: Bytes, head: int) -> int:
+    """Send the packet at `head`. Returns where it ends, or -1 if it was not taken."""
+    start, whole = head, True
+    while True:
+        header = word_at(data, start)
+        length = header & ~MORE
+        flags = libzmq.DONTWAIT | (libzmq.SNDMORE if header & MORE else 0)
+        if libzmq.send(socket, address(data, start + WORD), length, flags) < 0:
+            if libzmq.errno() == _EINTR:
+                continue
+            if start == head:
+                return -1
+            # The consumer left in mid-message. ZeroMQ discards up to the last frame, so go on.
+            whole = False
+        start += WORD + length
+        if not header & MORE:
+            return start if whole else -1
+
+
+@viewing_kernel
+def _send_batches(socket: int, at: Cursors, data: Bytes, count: int) -> int:
+    message, sent = address(at.message, 0), 0
+    while sent < count:
+        packets, size = batch.fit(data, at.head, count - sent)
+        if libzmq.msg_init_size(message, size) < 0:
+            break
+        end = batch.pack(data, at.head, packets, numba.carray(libzmq.msg_data(message), size))
+        if libzmq.msg_send(message, socket, libzmq.DONTWAIT) < 0:
+            libzmq.msg_close(message)
+            break
+        move_head(at, end)
+        sent += packets
+    return sent

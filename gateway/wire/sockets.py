@@ -1,0 +1,89 @@
+"""Opens ZeroMQ sockets with safe options, and closes them in bounded time."""
+
+import contextlib
+import os
+import socket as system
+from pathlib import Path
+from typing import Self
+
+import zmq
+
+from gateway.config import Config
+from gateway.config.addresses import Endpoint
+from gateway.errors import GatewayError
+from gateway.wire.sizing import backstop_bytes
+
+
+class Sockets:
+    """The sockets of one process."""
+
+    def __init__(self, config: Config) -> None:
+        self.context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self._config = config
+        self._opened: list[zmq.Socket[bytes]] = []
+        self._files: list[Path] = []
+
+    def open(self, kind: int, endpoint: Endpoint, mark: int) -> zmq.Socket[bytes]:
+        """A socket on `endpoint` that holds `mark` messages for each peer."""
+        socket = self.context.socket(kind)
+        self._opened.append(socket)
+        socket.linger = 0
+        socket.sndhwm = socket.rcvhwm = mark
+        socket.ipv6 = "[" in endpoint.address
+        # ZeroMQ's own heartbeats lose messages on a socket that stops reading.
+        socket.tcp_keepalive, socket.tcp_keepalive_cnt = 1, 3
+        socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 10, 5
+        try:
+            if endpoint.connects:
+                socket.immediate = kind == zmq.PUSH  # with no peer, a packet stays in its queue
+                socket.connect(endpoint.address)
+            else:
+                socket.maxmsgsize = backstop_bytes(self._config)
+                self._bind(socket, endpoint)
+        except (zmq.ZMQError, OSError) as error:
+            raise GatewayError(f"cannot open {endpoint}: {os.strerror(error.errno or 0)}") from None
+        return socket
+
+    def close(self, linger_ms: float = 0) -> None:
+        """Close everything, giving consumers up to `linger_ms` to take what was sent."""
+        for socket in self._opened:
+            socket.close(linger=round(linger_ms))
+        self.context.destroy(linger=0)
+        for file in self._files:
+            with contextlib.suppress(OSError):
+                file.unlink()
+        self._files.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _bind(self, socket: zmq.Socket[bytes], endpoint: Endpoint) -> None:
+        if not isinstance(endpoint.place, Path):
+            socket.bind(endpoint.address)
+            return
+        _require_vacant(endpoint.place)
+        umask = os.umask(0o777 & ~self._config.ipc_mode)
+        try:
+            socket.bind(endpoint.address)
+        finally:
+            os.umask(umask)
+        self._files.append(endpoint.place)
+
+
+def _require_vacant(path: Path) -> None:
+    """Binding replaces whatever is at the path, so allow only nothing, or a dead socket."""
+    if not path.parent.is_dir():
+        raise GatewayError(f"cannot open ipc://{path}: there is no folder {path.parent}")
+    if not path.exists():
+        return
+    if not path.is_socket():
+        raise GatewayError(
+            f"cannot open ipc://{path}: a file is there; move it, or use another path"
+        )
+    with system.socket(system.AF_UNIX) as probe, contextlib.suppress(ConnectionRefusedError):
+        probe.setblocking(False)
+        probe.connect(str(path))
+        raise GatewayError(f"cannot open ipc://{path}: another program is listening there")

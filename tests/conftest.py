@@ -1,0 +1,37 @@
+import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+# Set before numba or onnxruntime is imported, here or in any process that a test starts.
+os.environ["NUMBA_BOUNDSCHECK"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture
+def data_dir():
+    """The public captures and traces, which are not part of the project."""
+    if "CSAC_DATA" not in os.environ:
+        pytest.skip("set CSAC_DATA to the folder that holds captures/ and capacity/")
+    return Path(os.environ["CSAC_DATA"]).absolute()
+
+
+@pytest.fixture
+def site():
+    """Makes sites on private endpoints, and stops whatever they started."""
+    from tests.support.live import Site
+
+    with ExitStack() as stack:
+
+        def make(*classes, **keys):
+            # Not `tmp_path`, which can be too long for a socket's address.
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="csac-")))
+            made = Site(folder, *classes, **keys)
+            stack.callback(made.close)
+            return made
+
+        yield make
