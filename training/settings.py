@@ -36,10 +36,11 @@ class Settings(Table):
     width: int = Field(64, ge=1, le=512)
     gamma: float = Field(0.9, ge=0, lt=1)
     tau: float = Field(0.01, gt=0, le=1)
-    learning_rate: float = Field(1e-3, gt=0, le=1)
+    learning_rate: float = Field(3e-3, gt=0, le=1)
     initial_temperature: float = Field(0.05, gt=0, le=100)
+    target_entropy: float = Field(0.3, ge=-10, le=0.6)  # for each class; uniform actions have 0.69
 
-    budget_share: float = Field(0.5, gt=0, le=1)  # of each budget, that training aims to spend
+    budget_share: float = Field(0.7, gt=0, le=1)  # of each budget, that training aims to spend
     initial_multiplier: float = Field(1.0, gt=0, le=1e6)
     max_multiplier: float = Field(100.0, gt=0, le=1e6)
     multiplier_rate: float = Field(0.002, ge=0, le=1)

@@ -67,9 +67,7 @@ def print_scores(config: Config, trial: Trial, scores: list[Score]) -> None:
     console = terminal.console()
     console.print(f"{played} of {slots:,} slots, guard {'on' if config.guard else 'off'}.\n")
     console.print(terminal.table(_HEADINGS, rows, labels=2))
-    console.print(
-        "\nloss: weighted packets lost a slot. missed: packets late or dropped. !: over budget."
-    )
+    console.print("\nloss: weighted packets lost a slot. missed: late or dropped. !: over budget.")
 
 
 def verdict(policy: Score, rules: list[Score]) -> str:

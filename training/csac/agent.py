@@ -20,6 +20,7 @@ class Agent:
     def __init__(self, sample: Transitions, settings: Settings, seed: int) -> None:
         classes, budgets = sample.actions.shape[1], sample.costs.shape[1]
         self._settings = settings
+        self._entropy = settings.target_entropy * classes
         self._generator = generator = torch.Generator().manual_seed(seed)
         self.actor = GaussianActor(Standardiser(sample.states), classes, settings.width, generator)
         self.critics = Critics(self.actor, budgets, settings.width, generator)
@@ -76,7 +77,7 @@ class Agent:
         actions, log_probs = self.actor.sample(states, self._generator)
         rewards, costs = self.critics(states, actions)
         loss = losses.actor_loss(log_probs, rewards, costs, self.temperature, multipliers)
-        loss += losses.temperature_loss(self._log_temperature.exp(), log_probs, -self.actor.classes)
+        loss += losses.temperature_loss(self._log_temperature.exp(), log_probs, self._entropy)
         _descend(self._actor_optimiser, loss, self._actor_weights)
 
     @torch.no_grad()

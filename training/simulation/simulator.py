@@ -100,7 +100,8 @@ class Simulator:
     def _refill(self) -> None:
         """Draw more conditions, keeping the open slot's as the first row."""
         pairs = zip(self._block, self._conditions.draw(_BLOCK_SLOTS), strict=True)
-        self._block, self._row = Block(*(np.concatenate([old[-1:], new]) for old, new in pairs)), 0
+        self._block = Block._make(np.concatenate([old[-1:], new]) for old, new in pairs)
+        self._row = 0
         most = self._block.packets.max()
         self._scratch = kernels.Scratch(
             self._counts, np.empty(most, np.int64), np.empty(most, bool)
