@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from gateway.config import load_config
+from training.environment.gym import GatewayEnv
+
+STARVE_FIRST = np.array([-1, 1], np.float32)
+
+
+@pytest.mark.filterwarnings("error")
+def test_gymnasiums_checker_passes(scenario):
+    check_env(GatewayEnv(scenario("paper")), skip_render_check=True)
+
+
+def test_episodes_are_truncated_and_never_terminated(write_site):
+    env = GatewayEnv(load_config(write_site(episode_slots=5)))
+    for _ in range(2):
+        env.reset(seed=0)
+        ends = [env.step(STARVE_FIRST)[2:4] for _ in range(5)]
+        assert ends == [(False, False)] * 4 + [(False, True)]
+
+
+def test_reward_and_cost_of_a_starved_class_with_no_guard_to_save_it(write_site):
+    traffic = 'traffic = { model = "periodic", rate_pps = 1_000 }'
+    file = write_site(
+        f"deadline_ms = 10\nbudget = 0.01\nweight = 3\n{traffic}",
+        traffic,
+        link='source = "fixed", rate_pps = 1_000',
+        reward_scale=2,
+    )
+    env = GatewayEnv(load_config(file))
+    env.reset(seed=0)
+    for _ in range(10):
+        state, reward, _, _, info = env.step(STARVE_FIRST)
+    assert info["lost"].tolist() == [10, 0]
+    assert reward == pytest.approx(-2 * 30 / 40)
+    assert (info["cost"], info["costs"].tolist(), info["active"].tolist()) == (1, [1], [1])
+    assert state == pytest.approx([1, 1, 1 / 3, 1 / 3, 1, 1, 0, 0, 1, 1])  # Eq. 3-8
+
+
+def test_a_byte_link_is_the_same_task_as_its_packet_twin(write_site):
+    def play(link):
+        features = '["backlog", "units", "capacity", "age", "due", "arrivals"]'
+        env = GatewayEnv(load_config(write_site("", link=link, features=features)))
+        env.reset(seed=1)
+        steps = [env.step(np.zeros(1, np.float32)) for _ in range(15)]
+        return np.array([[*state, reward] for state, reward, *_ in steps])
+
+    in_packets = play('source = "fixed", rate_pps = 1_000')
+    assert in_packets[:, -1].min() < 0
+    assert play('source = "fixed", rate_mbps = 1.6') == pytest.approx(in_packets)

@@ -1,0 +1,131 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from gateway.config import load_config
+from gateway.config.schema import RULES
+from gateway.policy.loading import SHIPPED, load_actor
+from training.commands import main
+
+PAPER = SHIPPED / "paper.toml"
+EXTRA = ["torch", "onnx", "gymnasium"]
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs `csac-train` in this process. Returns its exit status, output and errors."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["csac-train", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+def run_without(modules, *arguments):
+    """Runs `csac-train` in a process to which these modules seem not to be installed."""
+    hide = f"import sys; sys.modules.update(dict.fromkeys({modules}))"
+    code = f"{hide}; from training.commands import main; main()"
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=SHIPPED.parent, timeout=300)
+
+
+def test_train_writes_the_policy_that_the_site_names_and_evaluate_runs_it(
+    run, write_site, tmp_path
+):
+    file, output = write_site(), tmp_path / "mine.onnx"
+    file.write_text(f'policy = "mine.onnx"\n{file.read_text()}')
+    status, out, err = run("train", file, "-o", output, "--seed", 5)
+    assert status == 0
+    assert all(f"\n{name} " in out for name in ("mine", *RULES))
+    assert "100%" in err
+    assert sorted(tmp_path.iterdir()) == [output, file]
+    assert load_actor(load_config(file), output).metadata.scores["seed"] == 5
+    assert b"training/" not in output.read_bytes()
+    assert str(tmp_path).encode() not in output.read_bytes()
+
+    out = run("evaluate", file, "--episodes", 2, "--json")[1]
+    assert [each["name"] for each in json.loads(out)["policies"]] == ["mine", *RULES]
+
+
+@pytest.mark.parametrize("output", ["absent/policy.onnx", ".", "site.toml"])
+def test_an_unusable_output_is_refused_before_training(run, write_site, tmp_path, output):
+    file = write_site()
+    before = file.read_bytes()
+    status, _, err = run("train", file, "-o", tmp_path / output)
+    assert status == 2
+    assert err.startswith("error: cannot write")
+    assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"gama": 0.5}, "training.gama: unknown key; did you mean gamma?"),
+        ({"gamma": 1}, "training.gamma: should be less than 1"),
+        ({"features": '["age", "age"]'}, "training.features: name each feature once"),
+        ({"link": 'source = "measured", max_mbps = 5'}, "training.link: a measured link"),
+    ],
+)
+def test_bad_settings_are_named(run, write_site, tmp_path, keys, message):
+    status, _, err = run("train", write_site(**keys), "-o", tmp_path / "policy.onnx")
+    assert status == 2
+    assert message in err
+
+
+def test_a_measured_link_is_simulated_by_its_stand_in(run, write_site):
+    file = write_site(link='source = "measured", max_mbps = 50')
+    stand_in = '[training]\nlink = { source = "fixed", rate_mbps = 0.16 }'  # a packet a slot
+    file.write_text(file.read_text().replace("[training]", stand_in))
+    out = run("evaluate", file, "--policy", "strict", "--episodes", 1, "--json")[1]
+    assert sum(each["sent"] for each in json.loads(out)["policies"][0]["classes"]) == 199
+
+
+def test_evaluate_reports_in_the_order_asked_without_the_extra():
+    policies = ["--policy=edf", "--policy=paper", "--policy=static"]
+    done = run_without(EXTRA, "evaluate", PAPER, *policies, "--episodes=3", "--json")
+    assert done.returncode == 0, done.stderr
+    results = json.loads(done.stdout)["policies"]
+    assert [each["name"] for each in results] == ["edf", "paper", "static"]
+    for result in results:
+        assert result["loss"] == pytest.approx(
+            sum(each["dropped_per_slot"] for each in result["classes"])
+        )
+        assert set(result["classes"][0]) >= {
+            *("name", "received", "sent", "dropped", "queued", "violation_rate"),
+            *("missed_fraction", "mean_delay_ms", "sent_per_slot", "dropped_per_slot"),
+        }
+
+
+def test_no_guard_leaves_a_rule_to_itself(run):
+    def alarm_violations(*flags):
+        out = run("evaluate", PAPER, "--policy=dynamic", "--episodes=50", "--json", *flags)[1]
+        return json.loads(out)["policies"][0]["classes"][0]["violation_rate"]
+
+    assert alarm_violations() < 0.02 < 0.2 < alarm_violations("--no-guard")
+
+
+@pytest.mark.parametrize(
+    ("argument", "expected", "message"),
+    [("--policy=edg", 1, "did you mean edf?"), ("--episodes=0", 2, "--episodes")],
+)
+def test_evaluate_refuses(run, argument, expected, message):
+    status, out, err = run("evaluate", PAPER, argument)
+    assert (status, out) == (expected, "")
+    assert message in err
+
+
+def test_train_without_the_extra_names_the_command_that_adds_it(tmp_path):
+    done = run_without(EXTRA, "train", PAPER, "-o", tmp_path / "policy.onnx")
+    assert done.returncode == 1
+    assert 'pip install ".[train]"' in done.stderr
+    assert "https://download.pytorch.org/whl/cpu" in done.stderr
+
+
+def test_help_loads_nothing_slow():
+    done = run_without([*EXTRA, "numpy", "gateway.config"], "train", "--help")
+    assert "--seed" in done.stdout

@@ -1,0 +1,130 @@
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from gateway.config import load_config
+from gateway.policy.actor import Actor
+from training import trainer
+from training.csac.agent import Agent
+from training.csac.loop import learn
+from training.csac.replay import Replay
+from training.environment.batch import Environments, Transitions
+from training.environment.task import Task
+from training.export import export
+from training.settings import Settings, read_settings
+
+BUDGET = "deadline_ms = 10\nbudget = 0.01"
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    torch.set_num_threads(1)
+
+
+def test_the_same_seed_gives_the_same_file(write_site):
+    config = load_config(write_site())
+    first, again, other = (trainer.train(config, seed).content for seed in (3, 3, 4))
+    assert first == again
+    assert onnx.load_from_string(first).graph != onnx.load_from_string(other).graph
+
+
+def test_torch_and_the_exported_file_give_the_same_quotas(scenario):
+    task = Task(scenario("paper"), Settings(steps=30, warmup_steps=20))
+    actor = list(learn(task, 0))[-1].agent.actor
+    content = export(actor, task.metadata)
+    onnx.checker.check_model(content, full_check=True)
+    exported = Actor(content, "exported")
+    in_torch, in_onnx = Environments(task, 8, 1), Environments(task, 8, 1)
+    contested = 0
+    for _ in range(100):
+        actions = actor(torch.from_numpy(in_torch.states)).detach().numpy()
+        exported_actions = exported.act(in_onnx.states)
+        assert exported_actions == pytest.approx(actions, abs=1e-5)
+        outcomes = in_torch.step(actions)[1]
+        assert (in_onnx.step(exported_actions)[1]["quota"] == outcomes["quota"]).all()
+        contested += (outcomes["backlog"] > outcomes["offered"]).any(1).sum()
+    assert contested > 100  # slots in which the weights mattered
+
+
+@pytest.mark.parametrize(("multiplier", "side"), [(0.0, 1), (5.0, -1)])
+def test_the_multiplier_decides_between_reward_and_cost(multiplier, side):
+    """A bandit in which a positive action earns reward, and is also a violation."""
+    rng = np.random.default_rng(0)
+    states = rng.random((128, 2), np.float32)
+    actions = rng.uniform(-1, 1, (128, 1)).astype(np.float32)
+    batch = Transitions(states, actions, actions[:, 0], (actions > 0).astype(np.float32), states)
+    agent = Agent(batch, Settings(gamma=0, width=16, learning_rate=0.01), 0)
+    for _ in range(150):
+        agent.update(batch, np.array([multiplier]))
+    assert (side * agent.actor(torch.from_numpy(states)) > 0).all()
+
+
+def test_targets_move_a_share_of_the_way_to_the_critics(scenario):
+    batch = Environments(Task(scenario("paper"), Settings()), 8, 0).step(np.zeros((8, 3), "f4"))[0]
+    agent = Agent(batch, Settings(tau=0.25, learning_rate=0.1), 0)
+    before = [weight.clone() for weight in agent.targets.parameters()]
+    agent.update(batch, np.ones(1))
+    after = zip(before, agent.critics.parameters(), agent.targets.parameters(), strict=True)
+    for old, critic, target in after:
+        assert not torch.equal(old, critic)
+        torch.testing.assert_close(target, 0.75 * old + 0.25 * critic)
+
+
+def test_replay_keeps_the_latest_rows_together():
+    replay = Replay(5, np.random.default_rng(0))
+    for first, expected in [(0, {0, 1, 2}), (3, {1, 2, 3, 4, 5})]:
+        rows = np.arange(first, first + 3, dtype=np.float32)
+        replay.add(Transitions(*(rows + offset for offset in range(5))))
+        sample = replay.sample(100)
+        assert set(sample.states) == expected
+        assert (sample.next_states == sample.states + 4).all()
+
+
+def test_the_file_holds_the_best_checkpoint_and_its_scores(write_site, monkeypatch):
+    checkpoints, make = [], trainer.Checkpoint
+
+    def note(*fields):
+        checkpoints.append(make(*fields))
+        return checkpoints[-1]
+
+    monkeypatch.setattr(trainer, "Checkpoint", note)
+    trained = trainer.train(load_config(write_site(checkpoints=6, learning_rate=0.02)), 0)
+    assert len({each.rank for each in checkpoints}) > 1
+    scores = Actor(trained.content, "learned").metadata.scores
+    (chosen,) = (each for each in checkpoints if each.step == scores["step"])
+    assert chosen.rank == min(each.rank for each in checkpoints)
+    graphs = [onnx.load_from_string(each).graph for each in (trained.content, chosen.actor.content)]
+    assert graphs[0] == graphs[1]
+    assert scores["loss"] == trained.policy.loss
+
+
+@pytest.mark.parametrize(
+    ("classes", "keys"),
+    [
+        ([""], {}),
+        (["", ""], {}),
+        (["deadline_ms = 10\nbudget = 0", 'when_full = "block"'], {}),
+        ([BUDGET] * 16, {}),
+        ([BUDGET, ""], {"link": 'source = "uniform", min_mbps = 0, max_mbps = 6'}),
+        ([f'{BUDGET}\ntraffic = {{ model = "poisson", rate_pps = 0 }}'], {}),
+        ([f"{BUDGET}\nbuffer_packets = 10_000_000", ""], {}),
+    ],
+    ids=["one class", "no budget", "zero budget", "16 budgets", "bytes", "idle", "huge buffer"],
+)
+def test_any_site_trains(write_site, classes, keys):
+    config = load_config(write_site(*classes, **keys))
+    actor = Actor(trainer.train(config, 0).content, "learned")
+    actions = actor.act(np.ones((2, len(actor.inputs)), np.float32))
+    assert actions.shape == (2, len(classes))
+    assert (np.abs(actions) <= 1).all()
+    assert actor.metadata.site.unit == config.unit
+
+
+def test_there_is_a_cost_critic_and_a_multiplier_for_each_budget(write_site):
+    config = load_config(write_site(BUDGET, "deadline_ms = 10", BUDGET))
+    task = Task(config, read_settings(config))
+    _, agent, multipliers = next(learn(task, 0))
+    rewards, costs = agent.critics(torch.zeros(7, len(task.inputs)), torch.zeros(7, 3))
+    assert task.budgeted == [0, 2]
+    assert (rewards.shape, costs.shape, multipliers.values.shape) == ((2, 7), (2, 7), (2,))
