@@ -2,13 +2,14 @@
 
 numba's own cache notices a change only in a kernel's own file, so after an upgrade it can run a
 caller that has an old callee compiled in. It also fails where nothing is writable. This one is
-stamped with every source file that a kernel may call, and is read even when it cannot be written.
+keyed on every source file that a kernel may call, and is read even when it cannot be written.
 """
 
 import contextlib
 import functools
 import hashlib
 import os
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -44,9 +45,9 @@ def _compile(function: Function, counts_references: bool) -> Function:
 
 
 @functools.cache
-def _digest(folder: Path) -> bytes:
+def _digest(folder: Path) -> str:
     sources = {Path(__file__), *(_PACKAGE / "core").glob("*.py"), *folder.glob("*.py")}
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).digest()
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()[:16]
 
 
 @functools.cache
@@ -67,10 +68,8 @@ class _Locator(caching.InTreeCacheLocator):  # type: ignore[misc]
         return cls(function, file)
 
     def get_cache_path(self) -> str:
-        return str(_cache_folder() / Path(self._py_file).parent.name)
-
-    def get_source_stamp(self) -> bytes:
-        return _digest(Path(self._py_file).parent)
+        folder = Path(self._py_file).parent
+        return str(_cache_folder() / f"{folder.name}-{_digest(folder)}")
 
 
 class _Implementation(caching.CompileResultCacheImpl):  # type: ignore[misc]
@@ -78,14 +77,17 @@ class _Implementation(caching.CompileResultCacheImpl):  # type: ignore[misc]
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
-    """A cache that cannot be used, on a read-only or full disk, costs only compile time."""
+    """A cache that cannot be used, being read-only, full or damaged, costs only compile time."""
 
     _impl_class = _Implementation
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        with contextlib.suppress(OSError):
+        try:
             return super().load_overload(signature, context)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            with contextlib.suppress(OSError):
+                self.flush()
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
             super().save_overload(signature, result)

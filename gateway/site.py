@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,13 @@ def read_toml(file: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise ConfigError(f"{file}: not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(f"{file}: not valid TOML: {error}") from None
+        hint = "; write ipc_mode as 0o660" if re.search(rb"ipc_mode *= *0\d", content) else ""
+        raise ConfigError(f"{file}: not valid TOML: {error}{hint}") from None
+
+
+def resolve(folder: Path, written: str) -> Path:
+    """The path that a user means, who wrote it with `folder` as the starting point."""
+    return folder.absolute() / os.path.expanduser(written)  # noqa: PTH111 - this one never raises
 
 
 def state_dir(config_file: Path, configured: Path | None) -> Path:
@@ -33,7 +40,7 @@ def state_dir(config_file: Path, configured: Path | None) -> Path:
         return configured
     # The file itself is not resolved: replacing it with a new symlink leaves it the same site.
     identity = config_file.parent.resolve() / config_file.name
-    home = os.environ.get("XDG_STATE_HOME") or Path("~/.local/state").expanduser()
+    home = os.environ.get("XDG_STATE_HOME") or resolve(Path(), "~/.local/state")
     digest = hashlib.sha256(bytes(identity)).hexdigest()[:8]
     return Path(home, "csac-gateway", f"{config_file.stem}-{digest}")
 
@@ -41,5 +48,5 @@ def state_dir(config_file: Path, configured: Path | None) -> Path:
 def find_state_dir(config_file: Path) -> Path:
     """`state_dir`, without validating the rest, so that a bad edit cannot hide a daemon."""
     named = read_toml(config_file).get("state_dir")
-    folder = config_file.absolute().parent
-    return state_dir(config_file, folder / Path(str(named)).expanduser() if named else None)
+    folder = config_file.parent
+    return state_dir(config_file, resolve(folder, str(named)) if named else None)

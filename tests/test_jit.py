@@ -48,3 +48,10 @@ def test_the_cache_is_used_until_a_callee_in_another_file_changes(run, tmp_path)
 def test_a_cache_that_cannot_be_written_costs_only_time(run, tmp_path):
     (tmp_path / "file").touch()  # unlike a folder's permissions, this stops root too
     assert run(1, tmp_path / "file" / "cache") == "1 compiled"
+
+
+def test_a_damaged_cache_is_mended(run, tmp_path):
+    run(1, tmp_path / "cache")
+    for index in tmp_path.rglob("*.nbi"):
+        index.write_bytes(b"")
+    assert [run(1, tmp_path / "cache") for _ in range(2)] == ["1 compiled", "1 cached"]

@@ -11,6 +11,7 @@ from gateway.config.schema import RULES
 from gateway.core.records import Rule
 from gateway.errors import PolicyError
 from gateway.policy.metadata import Site
+from gateway.site import resolve
 
 if TYPE_CHECKING:
     from gateway.policy.actor import Actor
@@ -34,7 +35,7 @@ def locate(name: str, folder: Path) -> Rule | Path:
         return Rule[name.upper()]
     if name in shipped:
         return shipped[name]
-    file = folder.absolute() / Path(name).expanduser()
+    file = resolve(folder, name)
     if "/" not in name and "." not in name and not file.exists():
         known = [*RULES, *sorted(shipped)]
         close = difflib.get_close_matches(name.lower(), known, n=1)
