@@ -20,15 +20,21 @@ class NotRunning(GatewayError):
     """No daemon is listening."""
 
 
-def request(config_file: Path, command: str, **arguments: Any) -> dict[str, Any]:
+def request(
+    config_file: Path, command: str, content: bytes | None = None, **arguments: Any
+) -> dict[str, Any]:
     """Have the daemon that runs `config_file` carry out a command. Raises `GatewayError`."""
     folder = find_state_dir(config_file)
+    if content is not None:  # it follows the line, as it is
+        arguments["content"] = len(content)
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(_TIMEOUT_SECONDS)
             with socket_path(folder) as path:
                 connection.connect(path)
             connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
+            if content:
+                connection.sendall(content)
             with connection.makefile("rb") as stream:
                 line = stream.readline()
     except (FileNotFoundError, ConnectionRefusedError):

@@ -1,6 +1,7 @@
 """The scheduler for programs that have their own packet loop. The daemon is one of them."""
 
 import functools
+import logging
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,13 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from gateway.config import Config
+from gateway.config.changes import fixed_changes
 from gateway.core import build, calls, plan, slot, state
 from gateway.core.records import CORE, INPUT, PACKET, Drop, Flags, Ints, Records, Rule
 from gateway.errors import PolicyError
+from gateway.policy.actor import Actor
 from gateway.policy.loading import Policy, load_policy
 from gateway.report import ClassReport, summarise
 
+log = logging.getLogger(__name__)
+
 _MAX_CAPACITY = 1e15
+# A third overrun is one too many, unless some thousands of good slots came between.
+_TOLERATED_OVERRUNS = 2.1
+_OVERRUN_DECAY = 0.999
 
 
 class Admission(NamedTuple):
@@ -37,7 +45,7 @@ class Scheduler:
     packets arrive. One thread drives it, and any thread may take a `snapshot` or a `report`.
     """
 
-    def __init__(self, config: Config, policy: "Policy | str | None" = None) -> None:
+    def __init__(self, config: Config, policy: Policy | str | None = None) -> None:
         _load_kernels()
         self.config = config
         self._cores, rings = build.allocate(config, 1)
@@ -49,19 +57,39 @@ class Scheduler:
         self._counts = np.zeros(len(config.classes), np.int64)
         self._kept = np.zeros(0, bool)
         self.inference_ns: int | None = None  # processor time, if the actor ran in this slot
-        is_name = policy is None or isinstance(policy, str)
-        self.use(load_policy(config, policy) if is_name else policy)  # type: ignore[arg-type]
+        self.fallbacks = 0
+        self.deciding = False  # the actor is running
+        if policy is None or isinstance(policy, str):
+            policy = load_policy(config, policy)
+        self.use(policy)
+
+    @property
+    def in_service(self) -> Policy:
+        """`policy`, or the fallback rule if that has failed."""
+        return Rule[self.config.fallback.upper()] if self.failure else self.policy
 
     def use(self, policy: Policy) -> None:
-        """Change the policy from the next slot on, keeping queues and history."""
+        """Change the policy, keeping queues and history. Call it just before `start_slot`."""
         self.policy = policy
-        if isinstance(policy, Rule):
-            self._actor = None
-            build.set_rule(self._cores, policy)
-        else:
-            self._actor = policy
-            self._state = np.zeros((1, len(policy.inputs)), np.float32)
-            build.set_rule(self._cores, Rule.ACTOR)
+        self.failure: str | None = None
+        self._overruns = 0.0
+        self._engage()
+
+    def fall_back(self, reason: str) -> None:
+        """Put the `fallback` rule in the policy's place, until `use` is next called."""
+        self.failure = reason
+        self.fallbacks += 1
+        self._engage()
+        log.error("the fallback rule %s has taken over: %s", self.config.fallback, reason)
+
+    def configure(self, config: Config) -> None:
+        """Change deadlines, budgets, weights and the like, keeping queues and history."""
+        if fixed := fixed_changes(self.config, config, scheduler_only=True):
+            raise ValueError(f"a scheduler cannot change {', '.join(fixed)}")
+        self.config = config
+        build.configure(self._cores, config)
+        if self.failure:
+            self._engage()
 
     def start_slot(self, now_ns: int, capacity: float) -> list[int]:
         """End the current slot, and start one in which the link carries `capacity` units.
@@ -73,12 +101,12 @@ class Scheduler:
         waiting = calls.start_slot(self._core, self._ring, now_ns, float(capacity), self._counts)
         self.inference_ns = None
         if waiting and self._actor:
-            started_ns = time.thread_time_ns()
-            state.observe(self._core, self._actor.inputs, self._state[0])
-            action = self._actor.act(self._state)[0]
-            if not plan.weigh(self._core, action, self._actor.metadata.beta):
-                raise PolicyError("it answered with NaN or infinity")
-            self.inference_ns = time.thread_time_ns() - started_ns
+            self.deciding = True
+            try:
+                self._decide(self._actor)
+            except PolicyError as error:
+                self.fall_back(f"policy {self._actor.name}: {error}")
+            self.deciding = False
         expired: list[int] = self._counts.tolist()
         return expired
 
@@ -101,6 +129,8 @@ class Scheduler:
 
     def resume(self, index: int) -> None:
         """Let a class whose consumer refused take part in this slot's plans again."""
+        if index < 0:
+            raise IndexError("there is no class with that number")
         self._refused[index] = False
 
     def passable(self, index: int, sizes: Sequence[int] | Ints, now_ns: int) -> int:
@@ -151,6 +181,30 @@ class Scheduler:
     def report(self) -> list[ClassReport]:
         """Each class's results so far."""
         return summarise(self.config, self.snapshot())
+
+    def _engage(self) -> None:
+        policy = self.in_service
+        if isinstance(policy, Rule):
+            self._actor = None
+            build.set_rule(self._cores, policy)
+        else:
+            self._actor = policy
+            self._state = np.zeros((1, len(policy.inputs)), np.float32)
+            build.set_rule(self._cores, Rule.ACTOR)
+
+    def _decide(self, actor: Actor) -> None:
+        # Processor time, so that a busy or suspended machine is not blamed on the policy.
+        started_ns = time.thread_time_ns()
+        state.observe(self._core, actor.inputs, self._state[0])
+        if not plan.weigh(self._core, actor.act(self._state)[0], actor.metadata.beta):
+            raise PolicyError("it answered with NaN or infinity")
+        self.inference_ns = time.thread_time_ns() - started_ns
+        if self.inference_ns <= self.config.slot_ns:
+            self._overruns *= _OVERRUN_DECAY
+        elif (overruns := self._overruns + 1) > _TOLERATED_OVERRUNS:
+            raise PolicyError("it keeps taking longer than a slot to answer")
+        else:
+            self._overruns = overruns
 
 
 @functools.cache

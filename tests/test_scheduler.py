@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gateway import Scheduler
-from gateway.config.schema import RULES
+from gateway.catalog import RULES
 from gateway.core.records import Drop, Rule
 from gateway.errors import PolicyError
 from tests.support.sites import BYTES, MS, PACKETS, site

@@ -1,18 +1,39 @@
 """Commands that run a service."""
 
+import contextlib
 import logging
+import queue
+from collections.abc import Iterator
 
 from gateway.commands.arguments import ConfigFile
+from gateway.daemon.signals import Signals
 
 
 def run(config: ConfigFile) -> None:
-    """Run the gateway until it is stopped."""
+    """Run the gateway. SIGHUP reloads it; SIGTERM or Ctrl-C drains and stops it."""
+    signals = Signals()
     from gateway.config import load_config
 
     site = load_config(config)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("gateway").setLevel(logging.INFO)
-
     from gateway.daemon import service
 
-    service.run(site)
+    with _logging():
+        service.run(site, signals)
+
+
+@contextlib.contextmanager
+def _logging() -> Iterator[None]:
+    """Write the log from a thread, so that a slow reader of it cannot hold up a slot."""
+    from logging.handlers import QueueHandler, QueueListener
+
+    records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
+    logging.basicConfig(
+        format="%(asctime)s %(levelname)s %(message)s", handlers=[QueueHandler(records)]
+    )
+    logging.getLogger("gateway").setLevel(logging.INFO)
+    writer = QueueListener(records, logging.StreamHandler())
+    writer.start()
+    try:
+        yield
+    finally:
+        writer.stop()

@@ -25,6 +25,16 @@ def init(
     print(f"Wrote {file}. Edit it, then run `csac-gateway check {file}`.")
 
 
+def keygen(
+    name: Annotated[Path, typer.Argument(help="The files' name, without an ending.")],
+) -> None:
+    """Make a CURVE key pair: NAME.key to hand out, and NAME.key_secret to keep."""
+    from gateway.wire.keys import write_pair
+
+    public, secret = write_pair(name)
+    print(f"Wrote {public}, to hand out, and {secret}, to keep.")
+
+
 def check(
     config: ConfigFile,
     policy: Annotated[

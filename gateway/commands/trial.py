@@ -45,6 +45,8 @@ def demo(
         terminal.console().print(class_table(classes))
         rate = result.consumed / result.seconds
         print(f"\nPolicy {policy} carried {rate:,.0f} packets a second for {result.seconds:.1f} s.")
+        if failure := result.status["policy"]["failure"]:
+            print(f"The fallback rule took over from {failure}.")
         for each in classes:
             if each["budget"] is not None:
                 verdict = "kept" if each["violation_rate"] <= each["budget"] else "missed"

@@ -1,10 +1,12 @@
 """How a daemon's status looks in a terminal."""
 
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from gateway.terminal import percent, table
 
 if TYPE_CHECKING:
+    from rich.console import Group
     from rich.table import Table
 
 _COUNTS = ("received", "sent", "dropped", "queued")
@@ -22,3 +24,29 @@ def class_table(classes: list[dict[str, Any]]) -> "Table":
         for each in classes
     ]
     return table(headings, rows)
+
+
+def status_view(status: dict[str, Any]) -> "Group":
+    from rich.console import Group
+
+    policy, link = status["policy"], status["link"]
+    digest = f" ({policy['digest']})" if policy["digest"] else ""
+    lines = [
+        f"state    {status['state']}, process {status['pid']}, "
+        f"up {timedelta(seconds=round(status['uptime_seconds']))}",
+        f"policy   {policy['name']}{digest}, guard {'on' if status['guard'] else 'off'}",
+    ]
+    if policy["failure"]:
+        lines.append(f"         FALLBACK, after {policy['failure']}")
+    if policy["out_of_date"]:
+        lines.append(f"         out of date: trained for {'; '.join(policy['out_of_date'])}")
+    if policy["previous"]:
+        lines.append(f"         rollback goes to {policy['previous']}")
+    lines.append(f"link     {link['source']}, {link['rate']} in this slot")
+    for each in status["classes"]:
+        if each["budget"] is not None and status["guard"]:
+            credit = each["guard_credit"]
+            standing = "served first" if credit < 1 else f"{credit:.1f} violations to spare"
+            overruled = f"policy overruled in {each['interventions']:,} slots"
+            lines.append(f"budget   {each['name']}: {standing}; {overruled}")
+    return Group(*lines, "", class_table(status["classes"]))

@@ -1,10 +1,11 @@
 """The keys of a configuration, their defaults, and the rules that hold between them."""
 
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
+from gateway.catalog import RuleName
 from gateway.config.addresses import Endpoint, HostPort
 from gateway.config.links import Link
 from gateway.config.traffic import Traffic
@@ -21,8 +22,6 @@ from gateway.config.values import (
     ZmqEndpoint,
 )
 
-RuleName = Literal["static", "dynamic", "strict", "edf", "drr", "headroom"]
-RULES: tuple[RuleName, ...] = get_args(RuleName)
 Framing = Literal["plain", "batch"]
 
 
@@ -55,6 +54,14 @@ class ClassConfig(Table):
         return self
 
 
+class Curve(Table):
+    """Keys for TCP endpoints beyond loopback."""
+
+    secret_key_file: FilePath
+    server_key_file: FilePath | None = None  # of the peers that the gateway connects to
+    clients_dir: FilePath | None = None  # of the peers that may connect to it
+
+
 class Uplink(Table):
     """The connection to the far end."""
 
@@ -76,6 +83,7 @@ class Config(Table):
     history_minutes: float = Field(60.0, ge=0, le=1_440)
     ipc_mode: int = 0o660
     plaintext: bool = False
+    curve: Curve | None = None
     link: Link
     uplink: Uplink | None = None
     classes: list[ClassConfig] = Field(min_length=1, max_length=16)
@@ -104,6 +112,32 @@ class Config(Table):
     def unit(self) -> Literal["packets", "bytes"]:
         """What capacity and quotas count."""
         return "bytes" if self.link.counts_bytes else "packets"
+
+    @property
+    def endpoints(self) -> dict[Endpoint, str]:
+        """The data endpoints, each with the key that names it first."""
+        found: dict[Endpoint, str] = {}
+        for each in self.classes:
+            found.setdefault(each.ingress, f"classes[{each.name!r}].ingress")
+            found.setdefault(each.egress, f"classes[{each.name!r}].egress")
+        return found
+
+    def is_encrypted(self, endpoint: Endpoint) -> bool:
+        """Beyond loopback, keys are used whenever they are given, even if `plaintext` is set."""
+        if endpoint.is_local or self.curve is None:
+            return False
+        return bool(self.curve.server_key_file if endpoint.connects else self.curve.clients_dir)
+
+    @model_validator(mode="after")
+    def _exposed_endpoints_have_keys(self) -> Self:
+        for endpoint, key in self.endpoints.items():
+            if not (endpoint.is_local or self.is_encrypted(endpoint) or self.plaintext):
+                peers = "server_key_file" if endpoint.connects else "clients_dir"
+                raise ValueError(
+                    f"{key}: {endpoint} is beyond loopback, so it needs [curve] secret_key_file "
+                    f"and {peers} (see `csac-gateway keygen`), or else plaintext = true"
+                )
+        return self
 
     @model_validator(mode="after")
     def _classes_agree(self) -> Self:

@@ -6,16 +6,18 @@ import os
 import socketserver
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from gateway.catalog import MAX_POLICY_BYTES
 from gateway.control import SOCKET, socket_path
 from gateway.daemon.serving import serving
 from gateway.errors import GatewayError
 
 Command: TypeAlias = Callable[..., dict[str, Any]]
 
-_MAX_REQUEST_BYTES = 32 << 20
+_MAX_LINE_BYTES = 1 << 16
 
 
 @contextmanager
@@ -46,7 +48,7 @@ def serve_commands(folder: Path, commands: dict[str, Command]) -> Iterator[None]
         timeout = 10
 
         def handle(self) -> None:
-            reply = _answer(commands, self.rfile.readline(_MAX_REQUEST_BYTES))
+            reply = _answer(commands, self.rfile)
             self.wfile.write(json.dumps(reply).encode() + b"\n")
 
     file = folder / SOCKET
@@ -68,11 +70,13 @@ def serve_commands(folder: Path, commands: dict[str, Command]) -> Iterator[None]
         file.unlink(missing_ok=True)
 
 
-def _answer(commands: dict[str, Command], line: bytes) -> dict[str, Any]:
+def _answer(commands: dict[str, Command], stream: BufferedIOBase) -> dict[str, Any]:
     try:
         try:
-            arguments = json.loads(line)
+            arguments = json.loads(stream.readline(_MAX_LINE_BYTES))
             command = commands[arguments.pop("command")]
+            if "content" in arguments:
+                arguments["content"] = stream.read(min(arguments["content"], MAX_POLICY_BYTES))
         except (ValueError, KeyError, TypeError, AttributeError):
             raise GatewayError("not a command that this gateway knows") from None
         return command(**arguments)

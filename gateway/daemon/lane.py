@@ -1,14 +1,16 @@
 """One class's way through the daemon: ingress, spool, egress."""
 
 import logging
+import time
+from functools import partial
 
 import zmq
 
-from gateway.config import Config
 from gateway.config.addresses import Endpoint
 from gateway.core.records import Drop
 from gateway.scheduler import Scheduler
 from gateway.wire import sizing
+from gateway.wire.doorman import Doorman
 from gateway.wire.egress import Egress
 from gateway.wire.ingress import MAX_FRAMES, Ingress, Stop
 from gateway.wire.sockets import Sockets
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # Plain integers, because an enum's members are slow to reach from a hot loop.
 _DRAINED, _REFUSED, _NO_ROOM = int(Stop.DRAINED), int(Stop.REFUSED), int(Stop.NO_ROOM)
+_ABANDON_SECONDS = 0.1
 
 
 class Lane:
@@ -70,6 +73,30 @@ class Lane:
             self.paused = False
         return sent
 
+    def retune(self, peak_capacity: float) -> None:
+        """Follow the scheduler's configuration, and a link with another top rate."""
+        config = self._scheduler.config
+        self._settings = config.classes[self.index]
+        self._blocks = self._settings.when_full == "block"
+        self.paused = False
+        self.egress.socket.sndhwm = sizing.send_mark(config, self._settings, peak_capacity)
+
+    def hang_up(self) -> None:
+        self.ingress.hang_up(self._settings.ingress.connects)
+        self.unread = True
+
+    def abandon(self) -> int:
+        """Throw away what can still be read, and return how many packets that was."""
+        count, until = 0, time.monotonic() + _ABANDON_SECONDS
+        self.spool.drop(self._scheduler.report()[self.index].queued)
+        while time.monotonic() < until:
+            sizes, stop = self.ingress.read()
+            self.spool.drop(len(sizes))
+            count += len(sizes) + (stop == _REFUSED)
+            if stop == _DRAINED and not len(sizes):
+                break
+        return count
+
     def _count_refusal(self) -> None:
         reason, size = self.ingress.refusal
         self._scheduler.reject(self.index, reason, 1, size)
@@ -92,20 +119,24 @@ class Lane:
 
 
 def open_lanes(
-    config: Config, scheduler: Scheduler, sockets: Sockets, peak_capacity: float
+    scheduler: Scheduler, sockets: Sockets, doorman: Doorman, peak_capacity: float
 ) -> list[Lane]:
     """A lane for each class. Classes with the same egress share its socket."""
-    lanes = []
+    config, lanes = scheduler.config, []
     egresses: dict[Endpoint, Egress] = {}
+
+    def open_socket(kind: int, endpoint: Endpoint, mark: int) -> zmq.Socket[bytes]:
+        return sockets.open(kind, endpoint, mark, partial(doorman.watch, endpoint))
+
     for index, each in enumerate(config.classes):
         if each.egress not in egresses:
             mark = sizing.send_mark(config, each, peak_capacity)
             egresses[each.egress] = Egress(
-                sockets.open(zmq.PUSH, each.egress, mark), each.framing_out
+                open_socket(zmq.PUSH, each.egress, mark), each.framing_out
             )
         spool = Spool(sizing.spool_bytes(config, each))
         ingress = Ingress(
-            sockets.open(zmq.PULL, each.ingress, sizing.receive_mark(each.framing)),
+            open_socket(zmq.PULL, each.ingress, sizing.receive_mark(each.framing)),
             spool,
             each.framing,
             sizing.max_message_bytes(config, each.framing),

@@ -4,6 +4,7 @@ import select
 import time
 from time import monotonic_ns
 
+from gateway.config import Config
 from gateway.daemon.lane import Lane
 from gateway.daemon.timings import Timings
 from gateway.links.live import ModelledLink
@@ -35,6 +36,18 @@ class SlotLoop:
             self._pull(now_ns)
             if now_ns >= self._slot_end_ns:
                 return
+
+    @property
+    def overdue_seconds(self) -> float:
+        """How long ago the current slot should have ended. Any thread may ask."""
+        return max(0, monotonic_ns() - self._slot_end_ns) / 1e9 if self._origin_ns else 0.0
+
+    def retune(self, config: Config, link: ModelledLink) -> None:
+        """Between two slots, take up a changed configuration."""
+        self.scheduler.configure(config)
+        self.link = link
+        for lane in self.lanes:
+            lane.retune(link.peak)
 
     def _start_slot(self) -> None:
         now_ns = monotonic_ns()

@@ -13,9 +13,11 @@ from prometheus_client.core import (
 
 from gateway.config import Config
 from gateway.core.records import DELAY_EDGES_NS, Core, Drop, Records
+from gateway.daemon.assembly import Daemon
 from gateway.daemon.loop import SlotLoop
 from gateway.daemon.timings import EDGES_NS
-from gateway.policy.loading import policy_name
+from gateway.policy.loading import drift, policy_name
+from gateway.wire.doorman import Doorman
 
 Family: TypeAlias = type[CounterMetricFamily] | type[GaugeMetricFamily]
 
@@ -34,6 +36,7 @@ _CLASS_COUNTERS = [
     ),
     ("active_slots", "active_slots", "Slots in which the class had a packet waiting or sent one."),
     ("violation_slots", "violation_slots", "Active slots that broke the class's deadline."),
+    ("interventions", "guard_interventions", "Slots in which the guard overruled the policy."),
 ]
 # The core's histogram is finer than a dashboard needs. Export its 1, 2 and 5 steps.
 _DELAY_EDGES = {
@@ -42,20 +45,19 @@ _DELAY_EDGES = {
 
 
 class Collector:
-    def __init__(self, loop: SlotLoop) -> None:
-        self._loop = loop
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
 
     def collect(self) -> Iterator[Metric]:
-        scheduler = self._loop.scheduler
+        scheduler = self._daemon.scheduler
         config, core = scheduler.config, scheduler.snapshot()[0]
         queues = core["queues"][: len(config.classes)]
         yield from _traffic(config, queues)
-        yield from _targets(config)
+        yield from _targets(config, queues)
         yield from _link(config, core, queues)
-        yield from _loop_health(self._loop, core)
-        info = GaugeMetricFamily("csac_policy_info", "The policy in service.", labels=["policy"])
-        info.add_metric([policy_name(scheduler.policy)], 1)
-        yield info
+        yield from _loop_health(self._daemon.loop, core)
+        yield from _policy(self._daemon)
+        yield from _peers(self._daemon.doorman)
 
 
 def by_class(
@@ -89,8 +91,9 @@ def _traffic(config: Config, queues: Records) -> Iterator[Metric]:
     yield delays
 
 
-def _targets(config: Config) -> Iterator[Metric]:
+def _targets(config: Config, queues: Records) -> Iterator[Metric]:
     classes = config.classes
+    credits = [each["credit"] if each["settings"]["budgeted"] else None for each in queues]
     for name, meaning, values in [
         ("budget_ratio", "The allowed violation rate.", [each.budget for each in classes]),
         (
@@ -98,6 +101,7 @@ def _targets(config: Config) -> Iterator[Metric]:
             "The delay target.",
             [each.deadline_ms and each.deadline_ms / 1000 for each in classes],
         ),
+        ("guard_credit", "Violations that the guard can still allow.", credits),
         ("buffer_packets", "The queue's bound.", [each.buffer_packets for each in classes]),
     ]:
         yield by_class(GaugeMetricFamily, name, meaning, config, values)  # type: ignore[arg-type]
@@ -128,6 +132,43 @@ def _loop_health(loop: SlotLoop, core: Core) -> Iterator[Metric]:
         yield HistogramMetricFamily(
             f"csac_{name}_seconds", meaning, buckets, timings.total_ns / 1e9
         )
+
+
+def _policy(daemon: Daemon) -> Iterator[Metric]:
+    scheduler, selector = daemon.scheduler, daemon.selector
+    policy = scheduler.in_service
+    info = GaugeMetricFamily("csac_policy_info", "What is in service.", labels=["policy", "digest"])
+    info.add_metric([policy_name(policy), getattr(policy, "digest", "")], 1)
+    yield info
+    for name, meaning, state in [
+        ("policy_fallback", "1 while the fallback rule stands in.", scheduler.failure),
+        ("policy_out_of_date", "1 if trained for other settings.", drift(scheduler.config, policy)),
+    ]:
+        yield GaugeMetricFamily(f"csac_{name}", meaning, int(bool(state)))
+    for name, meaning, count in [
+        ("policy_fallbacks", "Times that a policy failed.", scheduler.fallbacks),
+        ("policy_swaps", "Policies put in service since the start.", selector.swaps),
+        ("policy_refusals", "Policies offered and refused.", selector.refusals),
+        ("reloads", "Configurations applied since the start.", daemon.reloads),
+        ("reload_refusals", "Configurations offered and refused.", daemon.reload_refusals),
+    ]:
+        yield CounterMetricFamily(f"csac_{name}", meaning, count)
+
+
+def _peers(doorman: Doorman) -> Iterator[Metric]:
+    labels = ["endpoint"]
+    peers = GaugeMetricFamily("csac_peers", "Open connections.", labels=labels)
+    left = CounterMetricFamily(
+        "csac_disconnects", "Connections that ended, with whatever was in them.", labels=labels
+    )
+    refused = CounterMetricFamily(
+        "csac_handshake_failures", "Peers with a wrong key or protocol.", labels=labels
+    )
+    for door in doorman.doors:
+        peers.add_metric([str(door.endpoint)], len(door.connections))
+        left.add_metric([str(door.endpoint)], door.disconnects)
+        refused.add_metric([str(door.endpoint)], door.failures)
+    yield from (peers, left, refused)
 
 
 def _buckets(edges_ns: list[int], counts: list[int], shown: set[int]) -> list[tuple[str, float]]:

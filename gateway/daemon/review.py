@@ -1,31 +1,41 @@
 """What a site can expect of a configuration, worked out without running it."""
 
+import math
+import stat
 from collections.abc import Iterator
 
+from gateway.catalog import fetch
 from gateway.config import Config
 from gateway.config.links import BYTES_PER_MEGABIT
-from gateway.core.records import Rule
+from gateway.config.values import MIB
+from gateway.core import guard
 from gateway.errors import ConfigError, PolicyError
 from gateway.links.live import ModelledLink
-from gateway.policy.loading import load_policy, policy_name
-from gateway.policy.metadata import Site
+from gateway.policy.loading import configured, drift, policy_name, prepare
+from gateway.wire import sizing
+from gateway.wire.keys import read_keys
+
+# Python, its libraries and two policies, at the peak that compiling the kernels reaches.
+_PROGRAM_BYTES = 400 * MIB
 
 
 def review(config: Config, policy: str | None = None) -> tuple[list[str], list[str]]:
-    """Facts and warnings, a line each. Raises if the link or the policy cannot be used."""
+    """Facts and warnings, a line each. Raises if the link, keys or policy cannot be used."""
     link = ModelledLink(config)
     try:
-        loaded = load_policy(config, policy)
+        loaded = prepare(config, fetch(policy) if policy else configured(config), probe=True)
     except PolicyError as error:
         raise error if policy else ConfigError(f"{config.file}: {error}") from None
     facts = [
         f"classes: {', '.join(config.names)}",
         f"link: {config.link.source}, {describe_rate(config, link.mean)} on average",
         f"policy: {policy_name(loaded)}",
+        *_guard_facts(config),
+        *_memory_facts(config, link.peak),
     ]
-    warnings = list(_timing_warnings(config, link.mean))
-    if not isinstance(loaded, Rule) and (drift := loaded.metadata.site.drift(Site.of(config))):
-        warnings.append(f"the policy is out of date: it was trained for {'; '.join(drift)}")
+    warnings = [*_timing_warnings(config, link.mean), *_access_warnings(config)]
+    if changes := drift(config, loaded):
+        warnings.append(f"the policy is out of date: it was trained for {'; '.join(changes)}")
     return facts, warnings
 
 
@@ -34,6 +44,45 @@ def describe_rate(config: Config, units_per_slot: float) -> str:
     if config.link.counts_bytes:
         return f"{per_second / BYTES_PER_MEGABIT:,.4g} Mbit/s"
     return f"{per_second:,.6g} packets a second"
+
+
+def _guard_facts(config: Config) -> Iterator[str]:
+    if not config.guard:
+        yield "guard: off, so nothing enforces budget or min_share"
+    elif top := next((each for each in config.classes if each.budget is not None), None):
+        allowance = guard.terms(top.budget or 0).credit_cap
+        yield (
+            f"guard: over any interval, {top.name}'s violations while not served first stay "
+            f"within {top.budget:g} x active slots + an allowance of {allowance:g}"
+        )
+
+
+def _memory_facts(config: Config, peak_capacity: float) -> Iterator[str]:
+    def mib(size: int) -> str:
+        return f"{math.ceil(size / MIB):,} MiB"
+
+    queues = sum(sizing.queue_bytes(config, each) for each in config.classes)
+    yield (
+        f"memory: at most {mib(_PROGRAM_BYTES + queues)} ({mib(queues)} of it queues), "
+        "plus ZeroMQ's buffers for each peer:"
+    )
+    for each in config.classes:
+        producer, consumer = sizing.peer_bytes(config, each, peak_capacity)
+        yield f"  {each.name}: {mib(producer)} a producer, {mib(consumer)} a consumer"
+
+
+def _access_warnings(config: Config) -> Iterator[str]:
+    for endpoint in config.endpoints:
+        if not endpoint.is_local and not config.is_encrypted(endpoint):
+            yield f"{endpoint} is beyond loopback, with no encryption or authentication"
+    if config.curve:
+        keys = read_keys(config)
+        if not any(map(config.is_encrypted, config.endpoints)):
+            yield "[curve] is unused: keys apply only to TCP endpoints beyond loopback"
+        if config.curve.clients_dir and not keys.clients:
+            yield f"{config.curve.clients_dir} holds no .key files, so no client is allowed"
+        if config.curve.secret_key_file.stat().st_mode & stat.S_IROTH:
+            yield f"any user can read {config.curve.secret_key_file}; chmod 600 it"
 
 
 def _timing_warnings(config: Config, capacity: float) -> Iterator[str]:

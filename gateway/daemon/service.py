@@ -1,25 +1,29 @@
-"""Assembles a daemon, and runs it from start to stop."""
+"""Runs a daemon from start to stop, with the threads that serve and tend it."""
 
+import contextlib
 import gc
 import logging
-import signal
 import sys
-from contextlib import ExitStack
-from dataclasses import asdict
+import time
+from collections.abc import Callable, Iterator
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
+from gateway.catalog import Candidate
 from gateway.config import Config
-from gateway.daemon.control_server import claim, serve_commands
-from gateway.daemon.lane import open_lanes
-from gateway.daemon.loop import SlotLoop
+from gateway.daemon.assembly import Daemon
+from gateway.daemon.control_server import Command, claim, serve_commands
+from gateway.daemon.draining import drain
 from gateway.daemon.metrics import Collector
-from gateway.daemon.web import serve_pages
-from gateway.links.live import ModelledLink
+from gateway.daemon.serving import repeating
+from gateway.daemon.signals import Signals
+from gateway.daemon.status import describe
+from gateway.daemon.web import Page, serve_pages
+from gateway.errors import GatewayError
 from gateway.policy.loading import policy_name
-from gateway.scheduler import Scheduler
 from gateway.site import state_dir
 from gateway.wire.sockets import Sockets
 
@@ -27,33 +31,87 @@ log = logging.getLogger(__name__)
 
 # How long another thread, rendering a scrape say, may keep the slot loop from the GIL.
 _SWITCH_SECONDS = 0.0001
+_UNHEALTHY_SECONDS = 2
+_LEAST_LINGER_MS = 100
 
 
-def run(config: Config) -> None:
-    """Carry packets until SIGTERM or SIGINT. Call it from the main thread."""
-    stopping: list[int] = []
-    for number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(number, lambda number, _: stopping.append(number))
+def run(config: Config, signals: Signals) -> None:
+    """Carry packets until told to stop, then drain."""
     folder = state_dir(config.file, config.state_dir)
-    link = ModelledLink(config)
-    with ExitStack() as stack:
-        stack.enter_context(claim(folder))
-        scheduler = Scheduler(config)
-        sockets = stack.enter_context(Sockets(config))
-        loop = SlotLoop(scheduler, link, open_lanes(config, scheduler, sockets, link.peak))
-        registry = CollectorRegistry()
-        registry.register(Collector(loop))
-        ProcessCollector(registry=registry)
+    with claim(folder), Sockets(config) as sockets:
+        daemon = Daemon(config, folder, sockets)
 
-        def status() -> dict[str, Any]:
-            return {"classes": [asdict(each) for each in scheduler.report()]}
+        def run_slot() -> None:
+            daemon.loop.run_slot()
+            daemon.handover.run_pending()
 
-        pages = {"/metrics": lambda: (HTTPStatus.OK, generate_latest(registry))}
-        stack.enter_context(serve_pages(config.metrics, pages))
         gc.freeze()  # a full collection of numba's objects would stall a slot
         sys.setswitchinterval(_SWITCH_SECONDS)
-        stack.enter_context(serve_commands(folder, {"status": status}))
-        log.info("ready: policy %r, metrics on %s", policy_name(scheduler.policy), config.metrics)
-        while not stopping:
-            loop.run_slot()
-        sockets.close(linger_ms=1_000)
+        with _attended(daemon, folder, signals):
+            policy = policy_name(daemon.scheduler.in_service)
+            log.info("ready: policy %s, metrics on %s", policy, config.metrics)
+            while not signals.stops:
+                run_slot()
+            daemon.draining = True
+            log.info("draining for up to %g ms", daemon.config.drain_ms)
+            deadline = time.monotonic() + daemon.config.drain_ms / 1000
+            drain(daemon.loop, run_slot, give_up=lambda: signals.stops > 1)
+        spare_ms = 1000 * (deadline - time.monotonic()) if signals.stops == 1 else 0
+        if not sockets.close(max(spare_ms, _LEAST_LINGER_MS)):
+            log.warning("a consumer did not take all that was sent to it")
+
+
+@contextlib.contextmanager
+def _attended(daemon: Daemon, folder: Path, signals: Signals) -> Iterator[None]:
+    def tend() -> None:
+        with contextlib.suppress(GatewayError):  # a refusal has been logged and counted
+            if signals.reload:
+                signals.reload = False
+                daemon.reload()
+            daemon.watch_policy_file()
+
+    with (
+        daemon.doorman.on_duty(),
+        serve_pages(daemon.config.metrics, _pages(daemon)),
+        serve_commands(folder, _commands(daemon)),
+        repeating(0.25, tend),
+        repeating(0.1, daemon.free_stuck_policy),
+        contextlib.closing(daemon.handover),
+    ):
+        yield
+
+
+def _pages(daemon: Daemon) -> dict[str, Page]:
+    registry = CollectorRegistry()
+    registry.register(Collector(daemon))
+    ProcessCollector(registry=registry)
+
+    def health() -> tuple[HTTPStatus, bytes]:
+        if daemon.loop.overdue_seconds > _UNHEALTHY_SECONDS:
+            return HTTPStatus.SERVICE_UNAVAILABLE, b"the slot loop has stalled\n"
+        return HTTPStatus.OK, b"ok\n"
+
+    def readiness() -> tuple[HTTPStatus, bytes]:
+        return (HTTPStatus.SERVICE_UNAVAILABLE, b"draining\n") if daemon.draining else health()
+
+    return {
+        "/metrics": lambda: (HTTPStatus.OK, generate_latest(registry)),
+        "/healthz": health,
+        "/readyz": readiness,
+    }
+
+
+def _commands(daemon: Daemon) -> dict[str, Command]:
+    def then_status(change: Callable[..., None]) -> Command:
+        def command(**arguments: Any) -> dict[str, Any]:
+            change(**arguments)
+            return describe(daemon)
+
+        return command
+
+    return {
+        "status": lambda: describe(daemon),
+        "swap": then_status(lambda **fields: daemon.swap(Candidate(**fields))),
+        "rollback": then_status(daemon.rollback),
+        "reload": then_status(daemon.reload),
+    }

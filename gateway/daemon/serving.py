@@ -1,4 +1,4 @@
-"""Runs a standard-library server on a thread of its own."""
+"""Runs servers and chores on threads of their own."""
 
 import contextlib
 import logging
@@ -7,13 +7,13 @@ import socket
 import socketserver
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def serving(server: socketserver.BaseServer) -> Iterator[None]:
+def serving(server: socketserver.TCPServer) -> Iterator[None]:
     """Serve until the block ends. Unlike `serve_forever`, it neither polls nor is slow to stop."""
     stop, stopped = socket.socketpair()
     server.handle_error = _log_error  # type: ignore[method-assign,assignment]
@@ -31,6 +31,27 @@ def serving(server: socketserver.BaseServer) -> Iterator[None]:
         finally:
             stop.shutdown(socket.SHUT_WR)
             thread.join()
+
+
+@contextlib.contextmanager
+def repeating(seconds: float, chore: Callable[[], None]) -> Iterator[None]:
+    """Do a chore every so often, until the block ends."""
+    stop = threading.Event()
+
+    def repeat() -> None:
+        while not stop.wait(seconds):
+            try:
+                chore()
+            except Exception:
+                log.exception("a background task failed")
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
 
 
 def _log_error(*_: object) -> None:

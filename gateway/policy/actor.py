@@ -1,18 +1,14 @@
 """Runs a learned policy. This is the only module that imports onnxruntime."""
 
-import hashlib
 import os
+from typing import Any
 
 import numpy as np
 
+from gateway.catalog import digest_of
 from gateway.core.records import Floats
 from gateway.errors import PolicyError
 from gateway.policy.metadata import Metadata, layout
-
-# Its Linux wheel reports to its maker unless this is set before the first import.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-import onnxruntime
 
 _FATAL_ONLY = 4  # onnxruntime's errors reach the user as exceptions, so it need not log them too
 
@@ -23,7 +19,7 @@ class Actor:
     def __init__(self, content: bytes, name: str) -> None:
         self.content = content
         self.name = name
-        self.digest = hashlib.sha256(content).hexdigest()[:12]
+        self.digest = digest_of(content)
         self._session = _open(content)
         self.metadata = Metadata.parse(self._session.get_modelmeta().custom_metadata_map)
         self.inputs = layout(self.metadata.state)
@@ -32,12 +28,20 @@ class Actor:
             raise PolicyError("its graph should have one input and one output")
         self._input, self._outputs = inputs[0].name, [outputs[0].name]
         self._classes = len(self.metadata.site.classes)
+        self._run = _runtime().RunOptions()
+        self._run.log_severity_level = _FATAL_ONLY
+
+    def interrupt(self) -> None:
+        """From any thread, make `act` give up before its next operator, now and from now on."""
+        self._run.terminate = True
 
     def act(self, states: Floats) -> Floats:
         """The action for each row of `states`. Raises `PolicyError`."""
         try:
-            actions: Floats = self._session.run(self._outputs, {self._input: states})[0]
+            actions: Floats = self._session.run(self._outputs, {self._input: states}, self._run)[0]
         except Exception as error:  # onnxruntime's exceptions share no base of their own
+            if self._run.terminate:
+                raise PolicyError("it took too long to answer, and was interrupted") from None
             raise PolicyError(f"its graph failed: {_cause(error)}") from None
         shape = (len(states), self._classes)
         if getattr(actions, "shape", None) != shape or actions.dtype != np.float32:
@@ -45,7 +49,17 @@ class Actor:
         return actions
 
 
-def _open(content: bytes) -> onnxruntime.InferenceSession:
+def _runtime() -> Any:
+    """onnxruntime, which a site that runs a rule never loads."""
+    # Its Linux wheel reports to its maker unless this is set before the first import.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    return onnxruntime
+
+
+def _open(content: bytes) -> Any:
+    onnxruntime = _runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL_ONLY

@@ -1,60 +1,52 @@
 """From what a user calls a policy, to one that is ready to serve a site."""
 
-import difflib
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+import statistics
+import threading
+import time
+from typing import TypeAlias
 
 import numpy as np
 
+from gateway.catalog import Candidate, fetch
 from gateway.config import Config
-from gateway.config.schema import RULES
-from gateway.core.records import Rule
+from gateway.core.records import Floats, Rule
 from gateway.errors import PolicyError
+from gateway.policy.actor import Actor
 from gateway.policy.metadata import Site
-from gateway.site import resolve
 
-if TYPE_CHECKING:
-    from gateway.policy.actor import Actor
+Policy: TypeAlias = Rule | Actor
 
-Policy: TypeAlias = "Rule | Actor"
-
-SHIPPED = Path(__file__).parents[2] / "policies"
-MAX_POLICY_BYTES = 16 << 20
+_PROBES = 64
+_PATIENCE_SECONDS = 5
 
 
 def load_policy(config: Config, name: str | None = None) -> Policy:
     """A rule, a shipped policy or a file, by name; by default, the configuration's own."""
-    found = locate(name, Path()) if name else locate(config.policy, config.file.parent)
-    return found if isinstance(found, Rule) else load_actor(config, found)
+    return prepare(config, fetch(name) if name else configured(config))
 
 
-def locate(name: str, folder: Path) -> Rule | Path:
-    """The rule or the file that a name stands for, with relative paths starting in `folder`."""
-    shipped = {file.stem: file for file in SHIPPED.glob("*.onnx")}
-    if name in RULES:
-        return Rule[name.upper()]
-    if name in shipped:
-        return shipped[name]
-    file = resolve(folder, name)
-    if "/" not in name and "." not in name and not file.exists():
-        known = [*RULES, *sorted(shipped)]
-        close = difflib.get_close_matches(name.lower(), known, n=1)
-        advice = f"did you mean {close[0]}?" if close else f"use a file, or {', '.join(known)}"
-        raise PolicyError(f"there is no policy called {name!r}; {advice}")
-    return file
+def configured(config: Config) -> Candidate:
+    return fetch(config.policy, config.file.parent)
 
 
-def load_actor(config: Config, file: Path) -> "Actor":
-    """Read a policy file, check that it fits the site, and warm it up. Raises `PolicyError`."""
-    from gateway.policy.actor import Actor  # a site that runs a rule never loads onnxruntime
+def prepare(config: Config, candidate: Candidate, probe: bool = False) -> Policy:
+    """Check that a candidate fits the site, and warm it up. Raises `PolicyError`.
 
+    With `probe`, it must also answer a spread of states with numbers, and in good time.
+    """
+    if candidate.content is None:
+        return Rule[candidate.name.upper()]
     try:
-        actor = Actor(_read(file), file.stem)
+        actor = Actor(candidate.content, candidate.name)
         if conflicts := actor.metadata.site.conflicts(Site.of(config)):
             raise PolicyError(f"trained for {'; '.join(conflicts)}; retrain it for this site")
-        actor.act(np.zeros((1, len(actor.inputs)), np.float32))
+        actions, times_ns = _exercise(actor, _PROBES if probe else 2)
+        if probe and not np.isfinite(actions).all():
+            raise PolicyError("it answers with NaN or infinity")
+        if probe and (typical_ns := statistics.median(times_ns)) > config.slot_ns / 2:
+            raise PolicyError(f"it takes {typical_ns / 1e6:.1f} ms to answer, over half a slot")
     except PolicyError as error:
-        raise PolicyError(f"policy {file}: {error}") from None
+        raise PolicyError(f"policy {candidate.origin or candidate.name}: {error}") from None
     return actor
 
 
@@ -62,13 +54,23 @@ def policy_name(policy: Policy) -> str:
     return policy.name.lower() if isinstance(policy, Rule) else policy.name
 
 
-def _read(file: Path) -> bytes:
+def drift(config: Config, policy: Policy) -> list[str]:
+    """The settings that a policy was trained for, and the site no longer has."""
+    return [] if isinstance(policy, Rule) else policy.metadata.site.drift(Site.of(config))
+
+
+def _exercise(actor: Actor, count: int) -> tuple[list[Floats], list[int]]:
+    """Its answers to an idle site, a full one and others between, and the time that each took."""
+    states = np.random.default_rng(0).random((count, 1, len(actor.inputs)), np.float32)
+    states[0], states[1] = 0, 1
+    actions, times_ns = [], []
+    limit = threading.Timer(_PATIENCE_SECONDS, actor.interrupt)
+    limit.start()
     try:
-        size = file.stat().st_size
-        if not file.is_file():
-            raise PolicyError("not a regular file")
-        if size > MAX_POLICY_BYTES:
-            raise PolicyError(f"{size:,} bytes is over the limit of {MAX_POLICY_BYTES >> 20} MiB")
-        return file.read_bytes()
-    except OSError as error:
-        raise PolicyError(str(error.strerror)) from None
+        for state in states:
+            started_ns = time.thread_time_ns()
+            actions.append(actor.act(state))
+            times_ns.append(time.thread_time_ns() - started_ns)
+    finally:
+        limit.cancel()
+    return actions, times_ns

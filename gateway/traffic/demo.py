@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from gateway import control
+from gateway.catalog import SHIPPED, fetch, locate
 from gateway.config import load_config
 from gateway.errors import GatewayError
-from gateway.policy.loading import SHIPPED, load_policy, locate
+from gateway.policy.loading import prepare
 from gateway.traffic.loadgen import Consumers, Producers
 from gateway.wire.sockets import Sockets
 
@@ -73,8 +74,8 @@ def run_demo(seconds: float, policy: str, show: Callable[[Status], None]) -> Res
 def _write_config(folder: Path, policy: str) -> Path:
     """The paper's site, moved to endpoints that nothing else can be using."""
     paper = SHIPPED / "paper.toml"
-    load_policy(load_config(paper), policy)  # the demo should fail, where a daemon might fall back
-    if isinstance(found := locate(policy, Path()), Path):
+    prepare(load_config(paper), fetch(policy))  # so that an error names the user's own file
+    if found := locate(policy):
         policy = f"./{found.name}"
         (folder / policy).symlink_to(found)
     with socket.create_server(("127.0.0.1", 0)) as probe:

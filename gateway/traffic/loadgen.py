@@ -10,10 +10,13 @@ import numpy as np
 import zmq
 
 from gateway.config import ClassConfig, Config
+from gateway.config.addresses import Endpoint
+from gateway.errors import ConfigError
 from gateway.traffic.models import Source, require_traffic, sources
 from gateway.wire import sizing
 from gateway.wire.egress import Egress
 from gateway.wire.ingress import Ingress, Stop, read_margin
+from gateway.wire.keys import read_keys
 from gateway.wire.sockets import Sockets
 from gateway.wire.spool import MAX_ARRIVALS, WORD, Spool
 
@@ -61,7 +64,7 @@ class Producers:
         every = sources(config, np.ones((1, len(config.classes))), np.random.default_rng())
         self._slot_ns = config.slot_ns
         self._producers = [
-            _Producer(each, source, sockets)
+            _Producer(each, source, _open_peer(config, sockets, zmq.PUSH, each.ingress, _SEND_MARK))
             for each, source in zip(config.classes, every, strict=True)
             if each.traffic
         ]
@@ -91,9 +94,9 @@ class Producers:
 
 
 class _Producer:
-    def __init__(self, each: ClassConfig, source: Source, sockets: Sockets) -> None:
+    def __init__(self, each: ClassConfig, source: Source, socket: zmq.Socket[bytes]) -> None:
         self.offered = Offered(each.name)
-        self.egress = Egress(sockets.open(zmq.PUSH, each.ingress.peer(), _SEND_MARK), each.framing)
+        self.egress = Egress(socket, each.framing)
         self._source = source
         self._spool = Spool(1)
         self._slots: list[tuple[int, int]] = []
@@ -127,7 +130,7 @@ class Consumers:
         for egress, framing in {each.egress: each.framing_out for each in config.classes}.items():
             limit = sizing.backstop_bytes(config)
             spool = Spool(read_margin(limit))
-            socket = sockets.open(zmq.PULL, egress.peer(), sizing.receive_mark(framing))
+            socket = _open_peer(config, sockets, zmq.PULL, egress, sizing.receive_mark(framing))
             self._readers.append((Ingress(socket, spool, framing, limit), spool))
 
     def run(self, should_stop: Callable[[], bool]) -> None:
@@ -143,3 +146,18 @@ class Consumers:
                 return
             if drained:
                 select.select(descriptors, (), (), 0.1)
+
+
+def _open_peer(
+    config: Config, sockets: Sockets, kind: int, endpoint: Endpoint, mark: int
+) -> zmq.Socket[bytes]:
+    """The other end of one of the gateway's sockets. With CURVE, it shows the gateway's own key."""
+    if not config.is_encrypted(endpoint):
+        return sockets.open(kind, endpoint.peer(), mark, lambda _: None)
+    keys = read_keys(config)
+    if endpoint.connects or keys.public not in keys.clients:
+        raise ConfigError(
+            f"{config.file}: {config.endpoints[endpoint]}: loadgen can use an encrypted endpoint "
+            "only if the gateway binds it, and the gateway's own public key is in clients_dir"
+        )
+    return sockets.open(kind, endpoint.peer(), mark, lambda new: keys.visit(new, keys.public))

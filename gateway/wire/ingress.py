@@ -58,6 +58,7 @@ class Ingress:
     ) -> None:
         self.socket = socket
         self.descriptor = socket.fileno()
+        self._address = socket.getsockopt_string(zmq.LAST_ENDPOINT)
         self._spool = spool
         batched = framing == "batch"
         fields = (socket.underlying, batched, 1 if batched else max_frames, max_bytes, 0, 0)
@@ -72,6 +73,10 @@ class Ingress:
         spool = self._spool
         count, stop = _read(self._reader, spool.at, spool.data, packets, size)
         return spool.sizes[:count], stop
+
+    def hang_up(self, connects: bool) -> None:
+        """Part from the producers, who then keep their packets. A bound socket stays readable."""
+        (self.socket.disconnect if connects else self.socket.unbind)(self._address)
 
     @property
     def refusal(self) -> tuple[Drop, int]:

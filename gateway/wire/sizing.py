@@ -5,12 +5,16 @@ import math
 from gateway.config import ClassConfig, Config
 from gateway.config.schema import Framing
 from gateway.config.values import MIB
+from gateway.core.records import PACKET
+from gateway.wire.batch import FULL_BYTES
 from gateway.wire.ingress import read_margin
 from gateway.wire.spool import WORD
 
 _MAX_BATCH_BYTES = 16 * MIB
 _MEAN_FRAMES = 16  # a spool has room for the headers of this many frames a packet
 _LEAST_SEND_MARK = 256
+_READ_BUFFER_BYTES = 20 << 10  # a received message keeps alive the buffer that it was read into
+_MESSAGE_BYTES = 256  # ZeroMQ's own record of a message
 
 
 def max_message_bytes(config: Config, framing: Framing) -> int:
@@ -37,14 +41,29 @@ def receive_mark(framing: Framing) -> int:
     return 1_000 if framing == "plain" else 64
 
 
-def send_mark(config: Config, first: ClassConfig, peak_capacity: float) -> int:
-    """The messages that ZeroMQ holds for each consumer on the egress of `first`.
+def send_mark(config: Config, sender: ClassConfig, peak_capacity: float) -> int:
+    """The messages that ZeroMQ holds for each consumer on the egress of `sender`.
 
     Two slots' bursts, since ZeroMQ frees room only half a mark at a time. Any more would be a
     queue that nothing schedules.
     """
-    if first.framing_out == "batch":
+    if sender.framing_out == "batch":
         return _LEAST_SEND_MARK
-    buffered = sum(each.buffer_packets for each in config.classes if each.egress == first.egress)
+    buffered = sum(each.buffer_packets for each in config.classes if each.egress == sender.egress)
     burst = min(buffered, math.ceil(peak_capacity / (1 + config.link.overhead_bytes)))
     return max(_LEAST_SEND_MARK, 2 * burst)
+
+
+def queue_bytes(config: Config, each: ClassConfig) -> int:
+    """The most memory that a class takes: its spool, and its stretch of the core's ring."""
+    return spool_bytes(config, each) + 2 * each.buffer_packets * PACKET.itemsize
+
+
+def peer_bytes(config: Config, each: ClassConfig, peak_capacity: float) -> tuple[int, int]:
+    """The most that ZeroMQ holds for a producer whose messages are in bounds, and a consumer."""
+    incoming = max_message_bytes(config, each.framing) + _READ_BUFFER_BYTES
+    outgoing = config.max_packet_bytes + (FULL_BYTES if each.framing_out == "batch" else 0)
+    return (
+        (receive_mark(each.framing) + 1) * incoming,
+        (send_mark(config, each, peak_capacity) + 1) * (outgoing + _MESSAGE_BYTES),
+    )

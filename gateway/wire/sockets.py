@@ -3,6 +3,8 @@
 import contextlib
 import os
 import socket as system
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -23,8 +25,10 @@ class Sockets:
         self._opened: list[zmq.Socket[bytes]] = []
         self._files: list[Path] = []
 
-    def open(self, kind: int, endpoint: Endpoint, mark: int) -> zmq.Socket[bytes]:
-        """A socket on `endpoint` that holds `mark` messages for each peer."""
+    def open(
+        self, kind: int, endpoint: Endpoint, mark: int, prepare: Callable[[zmq.Socket[bytes]], None]
+    ) -> zmq.Socket[bytes]:
+        """A socket that holds `mark` messages for each peer. `prepare` has it before peers do."""
         socket = self.context.socket(kind)
         self._opened.append(socket)
         socket.linger = 0
@@ -33,6 +37,7 @@ class Sockets:
         # ZeroMQ's own heartbeats lose messages on a socket that stops reading.
         socket.tcp_keepalive, socket.tcp_keepalive_cnt = 1, 3
         socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 10, 5
+        prepare(socket)
         try:
             if endpoint.connects:
                 socket.immediate = kind == zmq.PUSH  # with no peer, a packet stays in its queue
@@ -44,15 +49,17 @@ class Sockets:
             raise GatewayError(f"cannot open {endpoint}: {os.strerror(error.errno or 0)}") from None
         return socket
 
-    def close(self, linger_ms: float = 0) -> None:
-        """Close everything, giving consumers up to `linger_ms` to take what was sent."""
+    def close(self, linger_ms: float = 0) -> bool:
+        """Close everything. Returns whether peers took all that was sent within `linger_ms`."""
+        deadline = time.monotonic() + int(linger_ms) / 1000
         for socket in self._opened:
-            socket.close(linger=round(linger_ms))
+            socket.close(linger=int(linger_ms))
         self.context.destroy(linger=0)
         for file in self._files:
             with contextlib.suppress(OSError):
                 file.unlink()
         self._files.clear()
+        return time.monotonic() < deadline - 0.002  # ZeroMQ's timer can be a millisecond early
 
     def __enter__(self) -> Self:
         return self

@@ -10,6 +10,8 @@ from gateway import Scheduler, load_config
 from gateway.daemon import loop as loop_module
 from gateway.daemon.lane import open_lanes
 from gateway.daemon.loop import SlotLoop
+from gateway.wire.doorman import Doorman
+from gateway.wire.keys import Keys
 from gateway.wire.sockets import Sockets
 from tests.support.live import scenario, wait_for
 from training.simulation.conditions import Block, Conditions
@@ -24,7 +26,10 @@ class Script:
     def __init__(self, gateway, stack, monkeypatch, capacities):
         config = load_config(gateway.file)
         self.scheduler = Scheduler(config)
-        lanes = open_lanes(config, self.scheduler, stack.enter_context(Sockets(config)), 10**6)
+        sockets = stack.enter_context(Sockets(config))
+        doorman = Doorman(config, Keys(), sockets.context)
+        lanes = open_lanes(self.scheduler, sockets, doorman, 10**6)
+        stack.enter_context(doorman.on_duty())
         link = SimpleNamespace(capacity=lambda slot: capacities[slot])
         self.loop = SlotLoop(self.scheduler, link, lanes)
         self.producers = [gateway.producer(lane.index) for lane in lanes]

@@ -2,9 +2,10 @@ import tracemalloc
 
 import pytest
 
+from gateway.catalog import SHIPPED
 from gateway.config import load_config
 from gateway.core.records import Rule
-from gateway.policy.loading import SHIPPED, load_policy
+from gateway.policy.loading import load_policy
 from gateway.policy.metadata import Site
 from training.commands.display import verdict
 from training.evaluation.scoring import EVERY_RULE, score

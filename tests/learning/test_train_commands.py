@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
+from gateway.catalog import RULES, SHIPPED
 from gateway.config import load_config
-from gateway.config.schema import RULES
-from gateway.policy.loading import SHIPPED, load_actor
+from gateway.policy.loading import load_policy
 from training.commands import main
 
 PAPER = SHIPPED / "paper.toml"
@@ -44,7 +44,7 @@ def test_train_writes_the_policy_that_the_site_names_and_evaluate_runs_it(
     assert all(f"\n{name} " in out for name in ("mine", *RULES))
     assert "100%" in err
     assert sorted(tmp_path.iterdir()) == [output, file]
-    assert load_actor(load_config(file), output).metadata.scores["seed"] == 5
+    assert load_policy(load_config(file), str(output)).metadata.scores["seed"] == 5
     assert b"training/" not in output.read_bytes()
     assert str(tmp_path).encode() not in output.read_bytes()
 

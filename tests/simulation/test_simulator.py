@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gateway import Scheduler
-from gateway.config.schema import RULES
+from gateway.catalog import RULES
 from gateway.core import state
 from gateway.core.records import Rule
 from gateway.errors import PolicyError

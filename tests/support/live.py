@@ -13,7 +13,7 @@ import tomli_w
 import zmq
 from prometheus_client.parser import text_string_to_metric_families
 
-from gateway import control
+from gateway import control, load_config
 
 ROOT = Path(__file__).parents[2]
 GATEWAY = str(Path(sys.executable).with_name("csac-gateway"))
@@ -151,6 +151,25 @@ class Site:
     def status(self):
         return control.request(self.file, "status")
 
+    def swap(self, content, name="made"):
+        return control.request(self.file, "swap", content, name=name)
+
+    def reload(self):
+        self.save()
+        return control.request(self.file, "reload")
+
+    def restart(self):
+        assert self.stop() == 0
+        return self.start()
+
+    @property
+    def config(self):
+        return load_config(self.file)
+
+    @property
+    def policy(self):
+        return self.status()["policy"]["name"]
+
     def get(self, path):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"http://{self.keys['metrics']}{path}", timeout=PATIENCE_SECONDS) as page:
@@ -189,7 +208,7 @@ class Site:
         if endpoint.startswith(">"):
             client.bind(endpoint[1:])
         else:
-            client.connect(endpoint)
+            client.connect(endpoint.replace("0.0.0.0", "127.0.0.1"))
         return client
 
     def _answers(self):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gateway.errors import ConfigError, GatewayError
-from training.output import check_writable, write_atomically
+from gateway.files import check_writable, write_atomically
 
 
 def train(

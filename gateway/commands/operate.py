@@ -1,0 +1,67 @@
+"""Commands that talk to a running gateway."""
+
+import time
+from typing import Annotated, Any
+
+import typer
+
+from gateway import terminal
+from gateway.catalog import fetch
+from gateway.commands.arguments import AsJson, ConfigFile
+from gateway.commands.views import status_view
+from gateway.control import request
+
+
+def status(
+    config: ConfigFile,
+    watch: Annotated[bool, typer.Option("--watch", help="Refresh until interrupted.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show the policy, link, queues and budgets."""
+    if watch and as_json:
+        raise typer.BadParameter("choose one of --watch and --json")
+    if as_json:
+        terminal.print_json(request(config, "status"))
+    elif not watch:
+        terminal.console().print(status_view(request(config, "status")))
+    else:
+        from rich.live import Live
+
+        console = terminal.console()
+        with Live(console=console, auto_refresh=False) as live:
+            while True:
+                view = status_view(request(config, "status"))
+                if console.is_terminal:
+                    live.update(view, refresh=True)
+                else:
+                    console.print(view, "")
+                time.sleep(1)
+
+
+def swap(
+    config: ConfigFile,
+    policy: Annotated[str, typer.Argument(help="A rule, a shipped policy or a file.")],
+) -> None:
+    """Put another policy in service, without losing a packet."""
+    # The content is sent, not the path, which the daemon may have no right to read.
+    found = fetch(policy)
+    _confirm(request(config, "swap", found.content, name=found.name, origin=found.origin))
+
+
+def rollback(config: ConfigFile) -> None:
+    """Go back to the policy before this one. Doing it again returns."""
+    _confirm(request(config, "rollback"))
+
+
+def reload(config: ConfigFile) -> None:
+    """Apply changes to the configuration, or name those that need a restart."""
+    _confirm(request(config, "reload"), "Reloaded. ")
+
+
+def _confirm(status: dict[str, Any], preface: str = "") -> None:
+    policy = status["policy"]
+    print(f"{preface}Policy {policy['name']} is in service.")
+    if policy["failure"]:
+        print(f"It is the fallback, after {policy['failure']}.")
+    if policy["out_of_date"]:
+        print(f"It is out of date: trained for {'; '.join(policy['out_of_date'])}.")

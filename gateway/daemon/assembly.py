@@ -1,0 +1,111 @@
+"""A daemon's parts, and the changes that can be made to them while it runs."""
+
+import logging
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from gateway.catalog import Candidate
+from gateway.config import Config, load_config
+from gateway.config.changes import fixed_changes
+from gateway.core.records import Rule
+from gateway.daemon.handover import Handover
+from gateway.daemon.lane import open_lanes
+from gateway.daemon.loop import SlotLoop
+from gateway.daemon.selector import Selector
+from gateway.errors import GatewayError, PolicyError
+from gateway.links.live import ModelledLink
+from gateway.policy.loading import Policy, drift, policy_name
+from gateway.scheduler import Scheduler
+from gateway.wire.doorman import Doorman
+from gateway.wire.keys import read_keys
+from gateway.wire.sockets import Sockets
+
+log = logging.getLogger(__name__)
+
+_STUCK_SIGHTINGS = 3
+
+
+class Daemon:
+    """Changes are prepared on the caller's thread, one at a time, and made between two slots."""
+
+    def __init__(self, config: Config, folder: Path, sockets: Sockets) -> None:
+        link, keys = ModelledLink(config), read_keys(config)
+        self.selector = Selector(folder)
+        self.scheduler = Scheduler(config, Rule.STRICT)
+        try:
+            self.scheduler.use(self.selector.restore(config))
+        except PolicyError as error:
+            self.scheduler.fall_back(str(error))
+        self.doorman = Doorman(config, keys, sockets.context)
+        lanes = open_lanes(self.scheduler, sockets, self.doorman, link.peak)
+        self.loop = SlotLoop(self.scheduler, link, lanes)
+        self.handover = Handover()
+        self.started = time.monotonic()
+        self.draining = False
+        self.reloads = self.reload_refusals = 0
+        self._changing = threading.Lock()
+        self._stuck = (0, 0)  # a slot, and how often the actor was seen running in it
+
+    @property
+    def config(self) -> Config:
+        return self.scheduler.config
+
+    def swap(self, candidate: Candidate) -> None:
+        with self._changing:
+            self._install(self.selector.swap(self.config, candidate))
+
+    def rollback(self) -> None:
+        with self._changing:
+            self._install(self.selector.rollback(self.config))
+
+    def watch_policy_file(self) -> None:
+        with self._changing:
+            self._install(self.selector.watch(self.config))
+
+    def reload(self) -> None:
+        """Apply the configuration file as it is now, wholly or not at all."""
+        with self._changing:
+            try:
+                self._reload()
+            except GatewayError as error:
+                self.reload_refusals += 1
+                log.error("not reloaded: %s", error)
+                raise
+
+    def free_stuck_policy(self) -> None:
+        """Interrupt an actor that several calls in a row have found at work on the same slot."""
+        slot, policy = sum(self.loop.lateness.counts), self.scheduler.policy
+        earlier = self._stuck[1] if self._stuck[0] == slot else 0
+        self._stuck = (slot, earlier + 1 if self.scheduler.deciding else 0)
+        if self._stuck[1] >= _STUCK_SIGHTINGS and not isinstance(policy, Rule):
+            policy.interrupt()
+
+    def _reload(self) -> None:
+        old, new = self.config, load_config(self.config.file)
+        fixed, keys = fixed_changes(old, new), read_keys(new)
+        if old.curve and new.curve and replace(self.doorman.keys, clients=keys.clients) != keys:
+            fixed.append("curve (the gateway's key or the server's)")
+        if fixed:
+            raise GatewayError(f"{new.file}: a restart is needed to change {', '.join(fixed)}")
+        link = ModelledLink(new)
+        if new.policy != old.policy:
+            policy = self.selector.follow(new)
+        else:
+            policy = self.selector.watch(new, patient=False)
+        self.handover.call(lambda: self.loop.retune(new, link))
+        self.doorman.allow(keys.clients)
+        self._install(policy)
+        self.reloads += 1
+        log.info("reloaded %s", new.file)
+
+    def _install(self, policy: Policy | None) -> None:
+        if policy is None:
+            return
+        outgoing = self.scheduler.policy  # held so that this thread, not the loop, destroys it
+        self.handover.call(lambda: self.scheduler.use(policy))
+        self.selector.swaps += 1
+        log.info("policy %s has replaced %s", policy_name(policy), policy_name(outgoing))
+        if changes := drift(self.config, policy):
+            log.warning("it is out of date: trained for %s", "; ".join(changes))

@@ -1,0 +1,52 @@
+"""An orderly stop: take in what producers have sent, send it all, and say what was left."""
+
+import logging
+from collections.abc import Callable
+from time import monotonic
+
+from gateway.daemon.loop import SlotLoop
+
+log = logging.getLogger(__name__)
+
+_QUIET_SECONDS = 0.1  # an ingress that has been idle this long has nothing on its way
+_GRACE_SECONDS = 1.0  # a producer that goes on sending is cut off after this, at most
+
+
+def drain(loop: SlotLoop, run_slot: Callable[[], None], give_up: Callable[[], bool]) -> None:
+    """Run slots until nothing is left to send, or `drain_ms` is up."""
+    began, seconds = monotonic(), loop.scheduler.config.drain_ms / 1000
+    grace_ends = began + min(_GRACE_SECONDS, seconds / 2)
+    busy = dict.fromkeys(loop.lanes, began)  # the lanes that are still open, and when last in use
+    before, hung_up = loop.scheduler.report(), began
+    while monotonic() < began + seconds and not give_up():
+        run_slot()
+        now, reports = monotonic(), loop.scheduler.report()
+        for lane in list(busy):
+            arriving = reports[lane.index].received > before[lane.index].received
+            if lane.paused or (arriving and now < grace_ends):
+                busy[lane] = now
+            elif now - busy[lane] > _QUIET_SECONDS:
+                lane.hang_up()
+                del busy[lane]
+                hung_up = now
+        before = reports
+        settled = not busy and now - hung_up > _QUIET_SECONDS / 2
+        if settled and loop.scheduler.is_empty and not any(lane.unread for lane in loop.lanes):
+            break
+    for lane in busy:
+        lane.hang_up()
+    _report(loop)
+
+
+def _report(loop: SlotLoop) -> None:
+    loop.scheduler.end_slot()
+    left = 0
+    for lane, each in zip(loop.lanes, loop.scheduler.report(), strict=True):
+        unread = lane.abandon()
+        left += each.queued + unread
+        log.log(
+            logging.WARNING if each.queued or unread else logging.INFO,
+            "class %r: received %d, sent %d, dropped %d; left %d queued and %d unread",
+            *(each.name, each.received, each.sent, each.dropped, each.queued, unread),
+        )
+    log.log(logging.WARNING if left else logging.INFO, "stopped with %d packets left", left)

@@ -1,0 +1,132 @@
+"""Which policy should be in service: the configuration's, or the one that an operator swapped in.
+
+Everything here may be slow, and none of it runs on the slot loop.
+"""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from gateway.catalog import Candidate, locate
+from gateway.config import Config
+from gateway.daemon.policy_store import Choice, Entry, PolicyStore
+from gateway.errors import ConfigError, GatewayError, PolicyError
+from gateway.policy.loading import Policy, configured, prepare
+
+log = logging.getLogger(__name__)
+
+
+class Selector:
+    """Each method returns a policy that is checked, warm and recorded, or changes nothing."""
+
+    def __init__(self, folder: Path) -> None:
+        self.choice: Choice | None = None
+        self.swaps = self.refusals = 0
+        self._store = PolicyStore(folder)
+        self._basis: Entry | None = None
+        self._last_seen: object = None
+        self._last_read: object = None
+
+    def restore(self, config: Config) -> Policy:
+        """The policy to start with.
+
+        Raises `PolicyError` if the saved one will not load, and `ConfigError` if the configuration
+        newly names one that will not.
+        """
+        self._last_read = _signature(config)
+        try:
+            self.choice = self._store.read()
+        except PolicyError:
+            self._basis = _basis(config, None)
+            raise
+        self._basis = self.choice.basis if self.choice else None
+        try:
+            candidate = configured(config)
+            if _basis(config, candidate) != self._basis:
+                return self._adopt(config, candidate, prepare(config, candidate))
+        except PolicyError as error:
+            if self._basis is None or self._basis.name != config.policy:
+                raise ConfigError(f"{config.file}: {error}") from None
+            self._note_refusal(error)
+        assert self.choice is not None
+        return prepare(config, self._store.fetch(self.choice.current))
+
+    def swap(self, config: Config, candidate: Candidate) -> Policy:
+        with self._counting_refusals():
+            policy = prepare(config, candidate, probe=True)
+        choice = self._choose(self._basis or _basis(config, None), candidate)
+        self._store.write(choice, candidate)
+        self.choice = choice
+        return policy
+
+    def rollback(self, config: Config) -> Policy:
+        if self.choice is None or self.choice.previous is None:
+            raise GatewayError("there is no earlier policy to roll back to")
+        return self.swap(config, self._store.fetch(self.choice.previous))
+
+    def follow(self, config: Config) -> Policy | None:
+        """The configuration's policy, if that is another than when it was last taken up."""
+        with self._counting_refusals():
+            candidate = configured(config)
+            if _basis(config, candidate) == self._basis:
+                return None
+            return self._adopt(config, candidate, prepare(config, candidate, probe=True))
+
+    def watch(self, config: Config, patient: bool = True) -> Policy | None:
+        """Like `follow`, for a file that has changed and, if `patient`, stayed so since last time.
+
+        A file that is still being written fails its checks, and is read again when it next changes.
+        """
+        before, self._last_seen = self._last_seen, _signature(config)
+        if self._last_seen == self._last_read or (patient and self._last_seen != before):
+            return None
+        self._last_read = self._last_seen
+        with contextlib.suppress(PolicyError):
+            return self.follow(config)
+        return None
+
+    @contextlib.contextmanager
+    def _counting_refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except PolicyError as error:
+            self._note_refusal(error)
+            raise
+
+    def _adopt(self, config: Config, candidate: Candidate, policy: Policy) -> Policy:
+        self._basis = _basis(config, candidate)
+        self.choice = self._choose(self._basis, candidate)
+        try:
+            self._store.write(self.choice, candidate)
+        except GatewayError as error:  # a restart finds it through the configuration all the same
+            log.warning("policy %s was not saved for rollback: %s", candidate.name, error)
+        return policy
+
+    def _choose(self, basis: Entry, candidate: Candidate) -> Choice:
+        entry, old = Entry.of(candidate), self.choice
+        previous = old and (old.previous if old.current == entry else old.current)
+        return Choice(basis=basis, current=entry, previous=previous)
+
+    def _note_refusal(self, error: PolicyError) -> None:
+        self.refusals += 1
+        log.error("refused %s", error)
+
+
+def _basis(config: Config, candidate: Candidate | None) -> Entry:
+    """The configuration's `policy` and its content, which is read here if it is not given."""
+    try:
+        digest = (candidate or configured(config)).digest
+    except PolicyError:
+        digest = "0"
+    return Entry(name=config.policy, digest=digest)
+
+
+def _signature(config: Config) -> object:
+    """Changes whenever the policy's file is rewritten, or renamed or linked over."""
+    try:
+        file = locate(config.policy, config.file.parent)
+        found = file.stat() if file else None
+    except (OSError, PolicyError):
+        return "missing"
+    return found and (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)

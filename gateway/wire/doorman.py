@@ -1,0 +1,170 @@
+"""Decides who may connect to the data sockets, and counts who comes and goes."""
+
+import contextlib
+import logging
+import os
+import socket as system
+import struct
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import zmq
+from zmq.utils import z85
+
+from gateway.config import Config
+from gateway.config.addresses import Endpoint
+from gateway.wire.keys import Keys
+
+log = logging.getLogger(__name__)
+
+_HANDSHAKE_SECONDS = 10
+_OPENED = zmq.EVENT_ACCEPTED | zmq.EVENT_CONNECTED
+_FAILED = (
+    zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+    | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+)
+_LOG_SECONDS = 60
+
+
+@dataclass
+class Connection:
+    inode: int  # tells this connection from a later one with the same descriptor
+    opened: float
+    keys: set[bytes] = field(default_factory=set)  # its client's key is among these
+
+
+class Door:
+    """The connections to one endpoint.
+
+    ZeroMQ says which descriptors it accepts, and asks about keys, but does not link the two. So a
+    key is noted against each connection that has yet to be identified: nearly always just one.
+    """
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.connections: dict[int, Connection] = {}
+        self.disconnects = self.failures = 0
+        self._unidentified: list[Connection] = []
+        self._keys_shown = 0
+        self._quiet_until = 0.0
+
+    def note_event(self, event: int, descriptor: int) -> None:
+        if event & _OPENED:
+            self._forget_stale()
+            self.connections[descriptor] = Connection(_inode(descriptor), time.monotonic())
+            self._unidentified.append(self.connections[descriptor])
+        elif event == zmq.EVENT_DISCONNECTED:
+            self.connections.pop(descriptor, None)
+            self.disconnects += 1
+        elif event & _FAILED:
+            self.failures += 1
+            if time.monotonic() > self._quiet_until:
+                self._quiet_until = time.monotonic() + _LOG_SECONDS
+                log.warning(
+                    "%s: a peer has the wrong key, or none, or is not ZeroMQ", self.endpoint
+                )
+
+    def note_key(self, key: bytes) -> None:
+        for connection in self._unidentified:
+            connection.keys.add(key)
+        self._keys_shown += 1
+        if self._keys_shown >= len(self._unidentified):  # each has shown one
+            self._unidentified, self._keys_shown = [], 0
+
+    def expel(self, keys: frozenset[bytes]) -> None:
+        """Cut every connection that may belong to one of `keys`."""
+        for descriptor, connection in self.connections.items():
+            if connection.keys & keys:
+                with contextlib.suppress(OSError), system.socket(fileno=os.dup(descriptor)) as twin:
+                    if _inode(twin.fileno()) == connection.inode:
+                        twin.shutdown(system.SHUT_RDWR)
+
+    def _forget_stale(self) -> None:
+        since = time.monotonic() - 2 * _HANDSHAKE_SECONDS
+        fresh = [each for each in self._unidentified if each.opened > since]
+        if len(fresh) < len(self._unidentified):
+            self._unidentified, self._keys_shown = fresh, 0
+
+
+class Doorman:
+    """The ZAP handler of a context, and the monitor of its sockets. It fails closed."""
+
+    def __init__(self, config: Config, keys: Keys, context: zmq.Context[zmq.Socket[bytes]]) -> None:
+        self.keys = keys
+        self.doors: list[Door] = []
+        self._config, self._context = config, context
+        self._lock = threading.Lock()
+        self._watched: list[zmq.Socket[bytes]] = []
+        self._monitors: list[zmq.Socket[bytes]] = []
+        self._zap = context.socket(zmq.REP)
+        self._zap.bind("inproc://zeromq.zap.01")
+
+    def watch(self, endpoint: Endpoint, socket: zmq.Socket[bytes]) -> None:
+        """Take charge of a socket that is about to be opened on `endpoint`."""
+        number = len(self.doors)
+        socket.handshake_ivl = 1000 * _HANDSHAKE_SECONDS
+        if self._config.is_encrypted(endpoint) and endpoint.connects:
+            self.keys.visit(socket, self.keys.server)
+        elif self._config.is_encrypted(endpoint):
+            self.keys.serve(socket, domain=b"%d" % number)
+        socket.monitor(f"inproc://door{number}", _OPENED | _FAILED | zmq.EVENT_DISCONNECTED)
+        monitor = self._context.socket(zmq.PAIR)
+        monitor.rcvhwm = 0  # ZeroMQ's thread would wait for a full monitor
+        monitor.connect(f"inproc://door{number}")
+        self.doors.append(Door(endpoint))
+        self._watched.append(socket)
+        self._monitors.append(monitor)
+
+    def allow(self, clients: frozenset[bytes]) -> None:
+        """Replace the list of clients, and disconnect any that it no longer has."""
+        with self._lock:
+            revoked, self.keys = self.keys.clients - clients, replace(self.keys, clients=clients)
+            for door in self.doors:
+                door.expel(revoked)
+
+    @contextlib.contextmanager
+    def on_duty(self) -> Iterator[None]:
+        """Answer from a thread, until the block ends."""
+        stop, stopped = system.socketpair()
+        thread = threading.Thread(target=self._serve, args=[stopped.fileno()], daemon=True)
+        with stop, stopped:
+            thread.start()
+            try:
+                yield
+            finally:
+                for socket in self._watched:
+                    socket.disable_monitor()
+                stop.shutdown(system.SHUT_WR)
+                thread.join()
+
+    def _serve(self, stopped: int) -> None:
+        poller = zmq.Poller()
+        for source in (*self._monitors, self._zap, stopped):
+            poller.register(source, zmq.POLLIN)
+        while stopped not in (ready := dict(poller.poll())):
+            with self._lock:
+                # Events first: a connection is always reported before its key is asked about.
+                for door, monitor in zip(self.doors, self._monitors, strict=True):
+                    while monitor.poll(0):
+                        door.note_event(*struct.unpack("=HI", monitor.recv_multipart()[0]))
+                if self._zap in ready:
+                    self._zap.send_multipart(self._verdict(self._zap.recv_multipart()))
+
+    def _verdict(self, request: list[bytes]) -> list[bytes]:
+        """ZeroMQ RFC 27."""
+        version, number, domain, _address, _identity, mechanism, *credentials = request
+        key = z85.encode(credentials[0]) if mechanism == b"CURVE" else b""
+        if key:
+            self.doors[int(domain)].note_key(key)
+        status = [b"200", b"OK"] if key in self.keys.clients else [b"400", b"not an allowed client"]
+        return [version, number, *status, b"", b""]
+
+
+def _inode(descriptor: int) -> int:
+    try:
+        return os.fstat(descriptor).st_ino
+    except OSError:  # already closed
+        return 0

@@ -1,0 +1,93 @@
+"""CURVE keys, in ZeroMQ's certificate files."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import zmq
+
+from gateway.config import Config
+from gateway.errors import ConfigError, GatewayError
+
+_KEY_CHARACTERS = 40
+
+
+@dataclass(frozen=True)
+class Keys:
+    """A gateway's own pair and the keys that it trusts, as Z85 text."""
+
+    public: bytes = b""
+    secret: bytes = field(default=b"", repr=False)
+    server: bytes = b""
+    clients: frozenset[bytes] = frozenset()
+
+    def serve(self, socket: zmq.Socket[bytes], domain: bytes) -> None:
+        """Admit only the clients that the context's ZAP handler approves; with no handler, none."""
+        socket.curve_secretkey, socket.curve_server = self.secret, True
+        socket.zap_domain = domain
+        socket.setsockopt(zmq.ZAP_ENFORCE_DOMAIN, 1)
+
+    def visit(self, socket: zmq.Socket[bytes], server: bytes) -> None:
+        """Talk only to the holder of `server`."""
+        socket.curve_publickey, socket.curve_secretkey = self.public, self.secret
+        socket.curve_serverkey = server
+
+
+def read_keys(config: Config) -> Keys:
+    """Everything that `[curve]` names. Raises `ConfigError`."""
+    if not (curve := config.curve):
+        return Keys()
+
+    def read(key: str, file: Path, secret: bool = False) -> bytes:
+        try:
+            return _read_key(file, secret)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise ConfigError(f"{config.file}: curve.{key}: {file}: {cause}") from None
+
+    secret = read("secret_key_file", curve.secret_key_file, secret=True)
+    server = read("server_key_file", curve.server_key_file) if curve.server_key_file else b""
+    try:
+        listed = sorted(curve.clients_dir.iterdir()) if curve.clients_dir else []
+    except OSError as error:
+        raise ConfigError(
+            f"{config.file}: curve.clients_dir: {curve.clients_dir}: {error.strerror}; "
+            "it should be a folder of the allowed clients' .key files"
+        ) from None
+    clients = frozenset(read("clients_dir", file) for file in listed if file.suffix == ".key")
+    return Keys(zmq.curve_public(secret), secret, server, clients)
+
+
+def write_pair(stem: Path) -> tuple[Path, Path]:
+    """Make a new pair, and return its public file and its secret one. Neither may exist."""
+    from zmq.auth import create_certificates
+
+    files = Path(f"{stem}.key"), Path(f"{stem}.key_secret")
+    if taken := next(filter(os.path.lexists, files), None):
+        raise GatewayError(f"{taken} already exists; choose another name, or remove it")
+    umask = os.umask(0o077)
+    try:
+        create_certificates(stem.parent, stem.name)
+        files[0].chmod(0o644)
+    except OSError as error:
+        raise GatewayError(f"cannot write {files[0]}: {error.strerror}") from None
+    finally:
+        os.umask(umask)
+    return files
+
+
+def _read_key(file: Path, secret: bool) -> bytes:
+    from zmq.auth import load_certificate  # brings in asyncio, which most sites never need
+
+    if not file.is_file():
+        raise ValueError("no such file; make a pair with `csac-gateway keygen`")
+    try:
+        key = load_certificate(file)[secret]
+        whole = key is None or (len(key) == _KEY_CHARACTERS and zmq.curve_public(key))
+    except (ValueError, IndexError, zmq.ZMQError):
+        whole = False
+    if not whole:
+        raise ValueError("not a key file; make a pair with `csac-gateway keygen`")
+    if key is None:
+        raise ValueError("holds only a public key; name the .key_secret file")
+    return key
