@@ -9,6 +9,9 @@ from typing import Any
 
 from gateway.errors import ConfigError
 
+SERVICE_CONFIG = Path("/etc/csac-gateway/gateway.toml")
+
+_SERVICE_STATE = Path("/var/lib/csac-gateway")
 _MAX_CONFIG_BYTES = 1 << 20
 
 
@@ -40,6 +43,8 @@ def state_dir(config_file: Path, configured: Path | None) -> Path:
         return configured
     # The file itself is not resolved: replacing it with a new symlink leaves it the same site.
     identity = config_file.parent.resolve() / config_file.name
+    if identity.parent == SERVICE_CONFIG.parent:  # the same place for its own user and for root
+        return _SERVICE_STATE / config_file.stem
     home = os.environ.get("XDG_STATE_HOME") or resolve(Path(), "~/.local/state")
     digest = hashlib.sha256(bytes(identity)).hexdigest()[:8]
     return Path(home, "csac-gateway", f"{config_file.stem}-{digest}")

@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,6 +19,19 @@ def data_dir():
     if "CSAC_DATA" not in os.environ:
         pytest.skip("set CSAC_DATA to the folder that holds captures/ and capacity/")
     return Path(os.environ["CSAC_DATA"]).absolute()
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """Finds a program. Without it the test is skipped, or under `.ci/run`, fails."""
+
+    def find(name):
+        if found := shutil.which(name):
+            return found
+        give_up = pytest.fail if os.environ.get("CSAC_REQUIRE_TOOLS") else pytest.skip
+        return give_up(f"{name} is not installed")
+
+    return find
 
 
 @pytest.fixture

@@ -10,10 +10,11 @@ from gateway.catalog import fetch
 from gateway.commands.arguments import AsJson, ConfigFile
 from gateway.commands.views import status_view
 from gateway.control import request
+from gateway.site import SERVICE_CONFIG
 
 
 def status(
-    config: ConfigFile,
+    config: ConfigFile = SERVICE_CONFIG,
     watch: Annotated[bool, typer.Option("--watch", help="Refresh until interrupted.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -48,12 +49,12 @@ def swap(
     _confirm(request(config, "swap", found.content, name=found.name, origin=found.origin))
 
 
-def rollback(config: ConfigFile) -> None:
+def rollback(config: ConfigFile = SERVICE_CONFIG) -> None:
     """Go back to the policy before this one. Doing it again returns."""
     _confirm(request(config, "rollback"))
 
 
-def reload(config: ConfigFile) -> None:
+def reload(config: ConfigFile = SERVICE_CONFIG) -> None:
     """Apply changes to the configuration, or name those that need a restart."""
     _confirm(request(config, "reload"), "Reloaded. ")
 

@@ -1,5 +1,6 @@
 """Commands that prepare a site."""
 
+import json
 from importlib import resources
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ import typer
 
 from gateway.commands.arguments import ConfigFile
 from gateway.errors import GatewayError
+from gateway.site import state_dir
 
 
 def init(
@@ -15,9 +17,10 @@ def init(
 ) -> None:
     """Write a commented configuration to start from."""
     template = (resources.files("gateway") / "config/template.toml").read_text()
+    folder = json.dumps(str(state_dir(file, None)), ensure_ascii=False)  # a TOML string too
     try:
-        with file.open("x") as stream:
-            stream.write(template)
+        with file.open("x", encoding="utf-8") as stream:
+            stream.write(template.replace('"STATE_DIR"', folder))
     except FileExistsError:
         raise GatewayError(f"{file} already exists; name another file, or remove it") from None
     except OSError as error:

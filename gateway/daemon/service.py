@@ -21,6 +21,7 @@ from gateway.daemon.metrics import Collector
 from gateway.daemon.serving import repeating
 from gateway.daemon.signals import Signals
 from gateway.daemon.status import describe
+from gateway.daemon.supervisor import Supervisor
 from gateway.daemon.web import Page, serve_pages
 from gateway.errors import GatewayError
 from gateway.policy.loading import policy_name
@@ -33,27 +34,33 @@ log = logging.getLogger(__name__)
 _SWITCH_SECONDS = 0.0001
 _UNHEALTHY_SECONDS = 2
 _LEAST_LINGER_MS = 100
+_EXIT_MICROSECONDS = 10_000_000
 
 
 def run(config: Config, signals: Signals) -> None:
     """Carry packets until told to stop, then drain."""
     folder = state_dir(config.file, config.state_dir)
     with claim(folder), Sockets(config) as sockets:
-        daemon = Daemon(config, folder, sockets)
+        daemon, supervisor = Daemon(config, folder, sockets), Supervisor()
 
         def run_slot() -> None:
             daemon.loop.run_slot()
             daemon.handover.run_pending()
+            supervisor.beat()
 
         gc.freeze()  # a full collection of numba's objects would stall a slot
         sys.setswitchinterval(_SWITCH_SECONDS)
         with _attended(daemon, folder, signals):
             policy = policy_name(daemon.scheduler.in_service)
             log.info("ready: policy %s, metrics on %s", policy, config.metrics)
+            supervisor.tell("READY=1")
             while not signals.stops:
                 run_slot()
             daemon.draining = True
             log.info("draining for up to %g ms", daemon.config.drain_ms)
+            # The watchdog is off from here, and systemd waits for as long as the drain may take.
+            patience_us = round(1000 * daemon.config.drain_ms) + _EXIT_MICROSECONDS
+            supervisor.tell(f"STOPPING=1\nEXTEND_TIMEOUT_USEC={patience_us}")
             deadline = time.monotonic() + daemon.config.drain_ms / 1000
             drain(daemon.loop, run_slot, give_up=lambda: signals.stops > 1)
         spare_ms = 1000 * (deadline - time.monotonic()) if signals.stops == 1 else 0

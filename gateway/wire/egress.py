@@ -22,7 +22,9 @@ class Egress:
         self.descriptor = socket.fileno()
         self._handle = socket.underlying
         self._send = _send_batches if framing == "batch" else _send_plain
-        self.send(Spool(1), 0)  # loads the kernel now, and not in mid-slot
+        empty = Spool(1)
+        for send in _send_plain, _send_batches:  # both, so that any run fills the kernel cache
+            send(self._handle, empty.at, empty.data, 0)
 
     def send(self, spool: Spool, count: int) -> int:
         """Offer `count` packets from the head. Returns how many ZeroMQ took, and pops those."""

@@ -117,11 +117,9 @@ class Site:
         draft.write_text(tomli_w.dumps(self.keys))
         draft.replace(self.file)
 
-    def start(self, prefix=(), **options):
+    def start(self, program=(GATEWAY,), **options):
         with (self.folder / "log").open("a") as log:
-            self.process = subprocess.Popen(
-                [*prefix, GATEWAY, "run", self.file], stderr=log, **options
-            )
+            self.process = subprocess.Popen([*program, "run", self.file], stderr=log, **options)
         wait_for(self._answers, "the daemon")
         return self
 

@@ -1,0 +1,15 @@
+# From the project's root: docker build -f deploy/container/Dockerfile -t csac-gateway:0.1.0 .
+FROM python:3.11-slim AS build
+COPY . /src
+RUN python -m venv /opt/csac-gateway && /opt/csac-gateway/bin/pip install --no-cache-dir /src
+
+FROM python:3.11-slim
+COPY --from=build /opt/csac-gateway /opt/csac-gateway
+# Kernels for a generic processor are still valid on a node unlike the machine that built them.
+ENV PATH=/opt/csac-gateway/bin:$PATH NUMBA_CPU_NAME=generic
+RUN csac-gateway demo --seconds 0.1 \
+    && install -d -o 10001 -g 10001 -m 0700 /var/lib/csac-gateway
+USER 10001:10001
+EXPOSE 9464
+ENTRYPOINT ["csac-gateway"]
+CMD ["run", "/etc/csac-gateway/gateway.toml"]

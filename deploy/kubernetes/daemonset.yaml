@@ -1,0 +1,64 @@
+# One gateway on each node labelled csac-gateway=true. It needs a ConfigMap named csac-gateway that
+# holds gateway.toml and policy.onnx: see docs/deploying.md.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: csac-gateway
+  labels:
+    app.kubernetes.io/name: csac-gateway
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: csac-gateway
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: csac-gateway
+    spec:
+      nodeSelector:
+        csac-gateway: "true"
+      # Producers and consumers reach it on the node's loopback.
+      hostNetwork: true
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 30 # keep it above drain_ms
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: gateway
+          image: csac-gateway:0.1.0
+          ports:
+            - name: metrics
+              containerPort: 9464
+          startupProbe:
+            httpGet: { path: /healthz, port: metrics }
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: { path: /healthz, port: metrics }
+            periodSeconds: 5
+          readinessProbe:
+            httpGet: { path: /readyz, port: metrics }
+            periodSeconds: 2
+          # No processor limit: throttling would show as late slots.
+          resources:
+            requests: { cpu: 250m, memory: 256Mi }
+            limits: { memory: 1Gi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            # The whole folder, with no subPath, which would never see the ConfigMap change.
+            - { name: config, mountPath: /etc/csac-gateway, readOnly: true }
+            - { name: state, mountPath: /var/lib/csac-gateway }
+      volumes:
+        - name: config
+          configMap: { name: csac-gateway }
+        - name: state
+          emptyDir: { sizeLimit: 256Mi }

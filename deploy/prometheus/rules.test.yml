@@ -1,0 +1,119 @@
+# promtool test rules rules.test.yml
+# In each test the node `bad` must raise the alert, and nodes just short of it must not.
+rule_files: [rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a fast burn
+    interval: 1m
+    input_series:
+      - { series: 'csac_violation_slots_total{node="bad"}', values: 0+300x10 }
+      - { series: 'csac_violation_slots_total{node="good"}', values: 0+200x10 }
+      - { series: 'csac_violation_slots_total{node="no-budget"}', values: 0+6000x10 }
+      - { series: 'csac_active_slots_total{node="bad"}', values: 0+6000x10 }
+      - { series: 'csac_active_slots_total{node="good"}', values: 0+6000x10 }
+      - { series: 'csac_active_slots_total{node="no-budget"}', values: 0+6000x10 }
+      - { series: 'csac_budget_ratio{node="bad"}', values: 0.01x10 }
+      - { series: 'csac_budget_ratio{node="good"}', values: 0.01x10 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacBudgetBurningFast", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: &only_bad [{ labels: '{node="bad"}', value: 1 }]
+
+  - name: a slow burn
+    interval: 1m
+    input_series:
+      - { series: 'csac_violation_slots_total{node="bad"}', values: 0+70x70 }
+      - { series: 'csac_violation_slots_total{node="good"}', values: 0+50x70 }
+      - { series: 'csac_violation_slots_total{node="recovered"}', values: 0+600x60 36000x9 }
+      - { series: 'csac_active_slots_total{node="bad"}', values: 0+6000x70 }
+      - { series: 'csac_active_slots_total{node="good"}', values: 0+6000x70 }
+      - { series: 'csac_active_slots_total{node="recovered"}', values: 0+6000x70 }
+      - { series: 'csac_budget_ratio{node="bad"}', values: 0.01x70 }
+      - { series: 'csac_budget_ratio{node="good"}', values: 0.01x70 }
+      - { series: 'csac_budget_ratio{node="recovered"}', values: 0.01x70 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacBudgetExceeded", alertstate="firing"})
+        eval_time: 70m
+        exp_samples: *only_bad
+
+  - name: late and lost packets
+    interval: 1m
+    input_series:
+      - { series: 'csac_packets_received_total{node="bad"}', values: 0+1000x30 }
+      - { series: 'csac_packets_late_total{node="bad"}', values: 0+10x30 }
+      - { series: 'csac_packets_dropped_total{node="bad", reason="full"}', values: 0+6x30 }
+      - { series: 'csac_packets_dropped_total{node="bad", reason="expired"}', values: 0+6x30 }
+      - { series: 'csac_budget_ratio{node="bad"}', values: 0.01x30 }
+      - { series: 'csac_packets_received_total{node="good"}', values: 0+1000x30 }
+      - { series: 'csac_packets_late_total{node="good"}', values: 0+10x30 }
+      - { series: 'csac_packets_dropped_total{node="good", reason="full"}', values: 0+8x30 }
+      - { series: 'csac_budget_ratio{node="good"}', values: 0.01x30 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacPacketsMissed", alertstate="firing"})
+        eval_time: 30m
+        exp_samples: *only_bad
+      - expr: count by (node) (ALERTS{alertname="CsacPacketsDropped", alertstate="firing"})
+        eval_time: 30m
+        exp_samples: *only_bad
+
+  - name: the fallback
+    interval: 1m
+    input_series:
+      - { series: 'csac_policy_fallback{node="bad"}', values: 0 0 1 1 1 }
+      - { series: 'csac_policy_fallback{node="mended"}', values: 1 1 1 0 0 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacFallbackInUse", alertstate="firing"})
+        eval_time: 4m
+        exp_samples: *only_bad
+
+  - name: the guard at work
+    interval: 1m
+    input_series:
+      - { series: 'csac_guard_interventions_total{node="bad"}', values: 0+600x60 }
+      - { series: 'csac_guard_interventions_total{node="good"}', values: 0+200x60 }
+      - { series: 'csac_guard_interventions_total{node="min-share"}', values: 0+6000x60 }
+      - { series: 'csac_active_slots_total{node="bad"}', values: 0+6000x60 }
+      - { series: 'csac_active_slots_total{node="good"}', values: 0+6000x60 }
+      - { series: 'csac_active_slots_total{node="min-share"}', values: 0+6000x60 }
+      - { series: 'csac_guard_credit{node="bad"}', values: 0.5x60 }
+      - { series: 'csac_guard_credit{node="good"}', values: 0.5x60 }
+      - { series: 'csac_guard_credit{node="min-share"}', values: 10x60 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacGuardCarryingPolicy", alertstate="firing"})
+        eval_time: 60m
+        exp_samples: *only_bad
+
+  - name: late and skipped slots
+    interval: 1m
+    input_series:
+      - { series: 'csac_slot_lateness_seconds_bucket{node="bad", le="0.005"}', values: 0+5800x15 }
+      - { series: 'csac_slot_lateness_seconds_bucket{node="bad", le="0.01"}', values: 0+6000x15 }
+      - { series: 'csac_slot_lateness_seconds_bucket{node="bad", le="+Inf"}', values: 0+6000x15 }
+      - { series: 'csac_slot_seconds{node="bad"}', values: 0.01x15 }
+      - { series: 'csac_slot_lateness_seconds_bucket{node="good", le="0.005"}', values: 0+5990x15 }
+      - { series: 'csac_slot_lateness_seconds_bucket{node="good", le="+Inf"}', values: 0+6000x15 }
+      - { series: 'csac_slot_seconds{node="good"}', values: 0.01x15 }
+      - { series: 'csac_slots_total{node="good"}', values: 0+6000x15 }
+      - { series: 'csac_slots_skipped_total{node="good"}', values: 0+30x15 }
+      - { series: 'csac_slots_total{node="stalling"}', values: 0+5900x15 }
+      - { series: 'csac_slots_skipped_total{node="stalling"}', values: 0+100x15 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacSlotsLate", alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{node="bad"}', value: 1 }
+          - { labels: '{node="stalling"}', value: 1 }
+
+  - name: silence
+    interval: 1m
+    input_series:
+      - { series: 'up{job="csac-gateway", node="bad"}', values: 1 1 0x13 }
+      - { series: 'up{job="csac-gateway", node="cut-off"}', values: 1 1 }
+      - { series: 'up{job="csac-gateway", node="restarted"}', values: 1x13 0 1 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacGatewaySilent", alertstate="firing"})
+        eval_time: 14m
+        exp_samples:
+          - { labels: '{node="bad"}', value: 1 }
+          - { labels: '{node="cut-off"}', value: 1 }

@@ -1,0 +1,86 @@
+groups:
+  - name: csac-gateway
+    rules:
+      - record: csac:violations:ratio_rate5m
+        expr: rate(csac_violation_slots_total[5m]) / rate(csac_active_slots_total[5m])
+      - record: csac:violations:ratio_rate1h
+        expr: rate(csac_violation_slots_total[1h]) / rate(csac_active_slots_total[1h])
+      - record: csac:dropped:rate15m
+        expr: sum without (reason) (rate(csac_packets_dropped_total[15m]))
+
+      - alert: CsacBudgetBurningFast
+        expr: csac:violations:ratio_rate5m > 4 * csac_budget_ratio
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.class }} on {{ $labels.node }} is spending its budget over four times too fast"
+          runbook: docs/monitoring.md#csacbudgetburningfast
+
+      # The short window lets it clear soon after the cause does.
+      - alert: CsacBudgetExceeded
+        expr: >-
+          csac:violations:ratio_rate1h > csac_budget_ratio
+          and csac:violations:ratio_rate5m > csac_budget_ratio
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.class }} on {{ $labels.node }} has been over its budget for the past hour"
+          runbook: docs/monitoring.md#csacbudgetexceeded
+
+      - alert: CsacPacketsMissed
+        expr: >-
+          (rate(csac_packets_late_total[15m]) + csac:dropped:rate15m)
+          / rate(csac_packets_received_total[15m]) > 2 * csac_budget_ratio
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.class }} on {{ $labels.node }} has over twice its budget in late or lost packets"
+          runbook: docs/monitoring.md#csacpacketsmissed
+
+      - alert: CsacPacketsDropped
+        expr: csac:dropped:rate15m / rate(csac_packets_received_total[15m]) > 0.01
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.class }} on {{ $labels.node }} is losing over 1% of its packets"
+          runbook: docs/monitoring.md#csacpacketsdropped
+
+      - alert: CsacFallbackInUse
+        expr: csac_policy_fallback == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "The policy on {{ $labels.node }} failed, and the fallback rule is serving"
+          runbook: docs/monitoring.md#csacfallbackinuse
+
+      # The test of credit leaves out interventions that only enforce min_share.
+      - alert: CsacGuardCarryingPolicy
+        expr: >-
+          rate(csac_guard_interventions_total[30m]) / rate(csac_active_slots_total[30m]) > 0.05
+          and min_over_time(csac_guard_credit[30m]) < 1
+        for: 30m
+        labels: { severity: info }
+        annotations:
+          summary: "The guard, not the policy, is keeping the budget of {{ $labels.class }} on {{ $labels.node }}"
+          runbook: docs/monitoring.md#csacguardcarryingpolicy
+
+      - alert: CsacSlotsLate
+        expr: >-
+          histogram_quantile(0.99, rate(csac_slot_lateness_seconds_bucket[5m])) > csac_slot_seconds / 2
+          or rate(csac_slots_skipped_total[5m]) > 0.01 * rate(csac_slots_total[5m])
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The slot loop on {{ $labels.node }} is not keeping time"
+          runbook: docs/monitoring.md#csacslotslate
+
+      # Not `up == 0`: a site that pushes its metrics leaves no `up` at all when its link fails.
+      - alert: CsacGatewaySilent
+        expr: >-
+          group by (node) (last_over_time(up{job="csac-gateway"}[1d]))
+          unless group by (node) (up{job="csac-gateway"} == 1)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Nothing has been heard from the gateway on {{ $labels.node }}"
+          runbook: docs/monitoring.md#csacgatewaysilent

@@ -1,0 +1,27 @@
+"""Tells systemd how the daemon is doing (sd_notify). Without systemd, it does nothing."""
+
+import contextlib
+import math
+import os
+import socket
+import time
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        address = os.environ.get("NOTIFY_SOCKET", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self._beat_seconds = int(os.environ.get("WATCHDOG_USEC", 0)) / 4e6
+        self._next_beat = 0.0 if self._beat_seconds else math.inf
+
+    def tell(self, state: str) -> None:
+        if self._address:
+            kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
+            with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, kind) as channel:
+                channel.sendto(state.encode(), self._address)
+
+    def beat(self) -> None:
+        """Feed the watchdog. Only the slot loop calls this, so a loop that hangs is restarted."""
+        if (now := time.monotonic()) >= self._next_beat:
+            self._next_beat = now + self._beat_seconds
+            self.tell("WATCHDOG=1")

@@ -1,0 +1,125 @@
+"""The rules and the dashboard, on a real Prometheus that scrapes a real gateway."""
+
+import json
+import re
+import subprocess
+import urllib.error
+import urllib.parse
+import urllib.request
+from contextlib import contextmanager
+
+import pytest
+import yaml
+from grafana_foundation_sdk.cog.plugins import register_default_plugins
+from grafana_foundation_sdk.models import dashboard as models
+from grafana_foundation_sdk.models.prometheus import Dataquery
+
+from tests.support.live import ROOT, free_port, scenario, wait_for
+
+FOLDER = ROOT / "deploy/prometheus"
+DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())
+RULES = yaml.safe_load((FOLDER / "rules.yml").read_text())["groups"][0]["rules"]
+ALERTS = [rule for rule in RULES if "alert" in rule]
+VARIABLES = {"$node": "edge-1", "$class": "alarm|bulk", "$__rate_interval": "1m", "$__range": "5m"}
+
+
+@contextmanager
+def prometheus(program, gateway):
+    """The shipped configuration, sped up and pointed at `gateway`. Yields a way to query it."""
+    config = yaml.safe_load((FOLDER / "prometheus.yml").read_text())
+    config["global"] = {"scrape_interval": "250ms", "evaluation_interval": "250ms"}
+    config["rule_files"] = [str(FOLDER / name) for name in config["rule_files"]]
+    config["scrape_configs"][0]["static_configs"][0]["targets"] = [gateway.keys["metrics"]]
+    (gateway.folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+    address = f"127.0.0.1:{free_port()}"
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def query(expression):
+        for name, value in VARIABLES.items():
+            expression = expression.replace(name, value)
+        url = f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
+        try:
+            with direct.open(url) as reply:
+                return [
+                    each for each in json.load(reply)["data"]["result"] if each["value"][1] != "NaN"
+                ]
+        except urllib.error.URLError as error:  # it may not be up yet
+            assert getattr(error, "code", 503) == 503, f"{expression}: {error.read()}"
+            return None
+
+    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+    server = subprocess.Popen(
+        [program, *flags, f"--web.listen-address={address}"], cwd=gateway.folder
+    )
+    try:
+        yield query
+    finally:
+        server.kill()
+        server.wait()
+
+
+def test_every_query_runs_against_a_live_gateway(site, tool):
+    gateway = site(**scenario("paper")).start()
+    with prometheus(tool("prometheus"), gateway) as query:
+        gateway.spawn("loadgen", "--consume")
+        wait_for(lambda: query("rate(csac_packets_sent_total[1m]) > 0"), "traffic")
+        gateway.swap(None, "edf")
+        gateway.producer().send(bytes(2 << 20))
+        targets = [target for panel in DASHBOARD["panels"] for target in panel["targets"]]
+        for each in [*targets, *DASHBOARD["annotations"]["list"]]:
+            found = wait_for(lambda each=each: query(each["expr"]), each["expr"])
+            assert all(series["metric"]["node"] == "edge-1" for series in found)
+            assert all(series["metric"].get("class") != "control" for series in found)
+            for label in re.findall(r"{{(\w+)}}", each.get("legendFormat", "")):
+                assert label in found[0]["metric"], each
+        for variable in DASHBOARD["templating"]["list"][1:]:
+            series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+            assert label in query(series)[0]["metric"]
+        for rule in RULES:
+            assert query(rule["expr"]) is not None
+            for name in re.findall(r"csac[_:][\w:]+", rule["expr"]):
+                wait_for(lambda name=name: query(name), name)
+        assert not query('ALERTS{alertname="CsacGatewaySilent"}')
+        metrics = gateway.scrape().text
+        gateway.process.kill()
+        wait_for(lambda: query('ALERTS{alertname="CsacGatewaySilent", node="edge-1"}'), "silence")
+    subprocess.run([tool("promtool"), "check", "metrics"], input=metrics, text=True, check=True)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "check rules --lint-fatal rules.yml",
+        "test rules rules.test.yml",
+        "check config prometheus.yml",
+        "check config --agent remote-write.yml",
+        "check config --syntax-only ../container/prometheus.yml",
+    ],
+)
+def test_promtool_accepts(arguments, tool):
+    assert subprocess.run([tool("promtool"), *arguments.split()], cwd=FOLDER).returncode == 0
+
+
+@pytest.mark.parametrize("alert", ALERTS, ids=lambda alert: alert["alert"])
+def test_each_alert_has_a_rule_test_and_advice(alert):
+    assert f'alertname="{alert["alert"]}"' in (FOLDER / "rules.test.yml").read_text()
+    page, anchor = alert["annotations"]["runbook"].split("#")
+    assert f"\n### {anchor}\n" in (ROOT / page).read_text().lower()
+
+
+def test_the_manual_lists_every_metric(site):
+    exported = re.findall(r"# TYPE (csac_\w+)", site().start().scrape().text)
+    manual = (ROOT / "docs/monitoring.md").read_text()
+    assert len(exported) > 20
+    assert [name for name in exported if f"`{name.removeprefix('csac_')}" not in manual] == []
+
+
+def test_the_dashboard_loads_into_grafanas_models():
+    register_default_plugins()
+    loaded = models.Dashboard.from_json(DASHBOARD)
+    assert len({panel.id_val for panel in loaded.panels}) == len(DASHBOARD["panels"])
+    for panel in loaded.panels:
+        assert panel.datasource.uid == "${datasource}"
+        assert all(isinstance(target, Dataquery) and target.expr for target in panel.targets)
+        assert len({target.ref_id for target in panel.targets}) == len(panel.targets)
+    assert [each.name for each in loaded.templating.list_val] == ["datasource", "node", "class"]

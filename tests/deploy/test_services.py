@@ -1,0 +1,98 @@
+"""The systemd, Compose and Kubernetes files, and the daemon's side of what they rely on."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from gateway import load_config
+from gateway.policy.loading import load_policy
+from gateway.site import SERVICE_CONFIG, state_dir
+from tests.support import policies
+from tests.support.live import GATEWAY, ROOT, command, wait_for
+
+DEPLOY = ROOT / "deploy"
+
+
+@pytest.mark.parametrize("unit", sorted((DEPLOY / "systemd").iterdir()), ids=lambda file: file.name)
+def test_systemd_accepts_the_unit(unit, tool, tmp_path):
+    for each in unit.parent.iterdir():
+        here = each.read_text().replace("/opt/csac-gateway/bin", str(Path(GATEWAY).parent))
+        (tmp_path / each.name).write_text(here)
+    verify = [tool("systemd-analyze"), "verify", "--recursive-errors=no", tmp_path / unit.name]
+    result = subprocess.run(verify, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_slot_loop_tells_systemd_and_feeds_its_watchdog(site):
+    gateway = site()
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(address := str(gateway.folder / "notify"))
+        systemd.settimeout(60)
+        gateway.start(env=os.environ | {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "400000"})
+        assert [systemd.recv(99) for _ in range(3)] == [b"READY=1", b"WATCHDOG=1", b"WATCHDOG=1"]
+        gateway.process.send_signal(signal.SIGTERM)
+        assert wait_for(lambda: systemd.recv(99).startswith(b"STOPPING=1"))
+
+
+def test_root_and_the_service_look_in_the_same_place(monkeypatch):
+    unit = (DEPLOY / "systemd/csac-gateway.service").read_text()
+    assert f"run {SERVICE_CONFIG}\n" in unit
+    assert "StateDirectory=csac-gateway\n" in unit
+    for home in "/root", "/nonexistent":
+        monkeypatch.setenv("HOME", home)
+        assert state_dir(SERVICE_CONFIG, None) == Path("/var/lib/csac-gateway/gateway")
+    assert str(SERVICE_CONFIG) in "".join(command("status", "--help").stdout.split())
+
+
+def test_compose_is_valid_and_publishes_only_on_loopback():
+    file = DEPLOY / "container/compose.yaml"
+    checker = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.compose-spec"]
+    subprocess.run([*checker, file], check=True)
+    services = yaml.safe_load(file.read_text())["services"].values()
+    ports = [port for service in services for port in service.get("ports", [])]
+    assert ports
+    assert all(port.startswith("127.0.0.1:") for port in ports)
+    mounts = [each.split(":")[0] for service in services for each in service["volumes"]]
+    assert all((file.parent / each).exists() for each in mounts if each.startswith("."))
+
+
+def test_the_sample_site_fits_the_policy_that_is_mounted_for_it(tmp_path):
+    shutil.copy(DEPLOY / "container/gateway.toml", tmp_path)
+    shutil.copy(ROOT / "policies/paper.onnx", tmp_path / "policy.onnx")
+    assert load_policy(load_config(tmp_path / "gateway.toml")).name == "policy"
+
+
+@pytest.mark.parametrize("file", sorted((DEPLOY / "kubernetes").iterdir()), ids=lambda f: f.name)
+def test_kubernetes_manifests_are_valid(file):
+    for manifest in yaml.safe_load_all(file.read_text()):
+        assert kubernetes_validate.validate(manifest, "1.33", strict=True)
+
+
+def test_a_changed_configmap_is_hot_swapped(site):
+    """The kubelet writes a new folder, then renames one symlink over another."""
+    gateway = site(policy="policy.onnx")
+    folder = gateway.folder
+
+    def publish(window):
+        (folder / f"..{window}").mkdir()
+        (folder / f"..{window}/policy.onnx").write_bytes(
+            policies.build(gateway.config, window=window)
+        )
+        (folder / "..data_tmp").symlink_to(f"..{window}")
+        (folder / "..data_tmp").replace(folder / "..data")
+
+    publish(1)
+    (folder / "policy.onnx").symlink_to("..data/policy.onnx")
+    first = gateway.start().status()["policy"]["digest"]
+    publish(2)
+    shutil.rmtree(folder / "..1")
+    gateway.await_metric("policy_swaps_total", 1)
+    assert gateway.status()["policy"]["digest"] not in (first, None)
