@@ -40,7 +40,7 @@ def request(
     except (FileNotFoundError, ConnectionRefusedError):
         raise NotRunning(
             f"no gateway is running for {config_file} (looked in {folder}); "
-            f"start one with `csac-gateway run {config_file}`"
+            f"start one with `csac-gateway run {config_file}`, or restart it if state_dir changed"
         ) from None
     except PermissionError:
         raise GatewayError(f"only the gateway's own user and root may open {folder}") from None

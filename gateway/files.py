@@ -1,5 +1,6 @@
 """Writes a result so that a reader sees the old file or the new one, and never part of either."""
 
+import contextlib
 import os
 import secrets
 from pathlib import Path
@@ -32,7 +33,8 @@ def write_atomically(file: Path, content: bytes) -> None:
     except OSError as error:
         raise GatewayError(f"cannot write {file}: {error.strerror}") from None
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 def _beside(file: Path) -> Path:

@@ -30,6 +30,7 @@ def demo(
 
     from gateway.traffic.demo import run_demo
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up after itself
     print("Starting a gateway. The first start compiles its kernels.", file=sys.stderr)
     with Live(console=terminal.console(stderr=True), transient=True, auto_refresh=False) as live:
         result = run_demo(

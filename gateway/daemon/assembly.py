@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gateway.catalog import Candidate
@@ -74,6 +75,11 @@ class Daemon:
                 log.error("not reloaded: %s", error)
                 raise
 
+    def redial(self) -> None:
+        for door in self.doorman.stranded():
+            if not self.draining:
+                self.handover.call(partial(self.doorman.redial, door))
+
     def free_stuck_policy(self) -> None:
         """Interrupt an actor that several calls in a row have found at work on the same slot."""
         slot, policy = sum(self.loop.lateness.counts), self.scheduler.policy
@@ -90,10 +96,7 @@ class Daemon:
         if fixed:
             raise GatewayError(f"{new.file}: a restart is needed to change {', '.join(fixed)}")
         link = ModelledLink(new)
-        if new.policy != old.policy:
-            policy = self.selector.follow(new)
-        else:
-            policy = self.selector.watch(new, patient=False)
+        policy = self.selector.follow(new)
         self.handover.call(lambda: self.loop.retune(new, link))
         self.doorman.allow(keys.clients)
         self._install(policy)

@@ -10,23 +10,27 @@ log = logging.getLogger(__name__)
 
 _QUIET_SECONDS = 0.1  # an ingress that has been idle this long has nothing on its way
 _GRACE_SECONDS = 1.0  # a producer that goes on sending is cut off after this, at most
+_MARGIN = 1.5
 
 
 def drain(loop: SlotLoop, run_slot: Callable[[], None], give_up: Callable[[], bool]) -> None:
     """Run slots until nothing is left to send, or `drain_ms` is up."""
     began, seconds = monotonic(), loop.scheduler.config.drain_ms / 1000
-    grace_ends = began + min(_GRACE_SECONDS, seconds / 2)
+    grace_ends, deadline = began + min(_GRACE_SECONDS, seconds / 2), began + seconds
     busy = dict.fromkeys(loop.lanes, began)  # the lanes that are still open, and when last in use
-    before, hung_up = loop.scheduler.report(), began
-    while monotonic() < began + seconds and not give_up():
+    first = before = loop.scheduler.report()
+    hung_up = began
+    while monotonic() < deadline and not give_up():
         run_slot()
         now, reports = monotonic(), loop.scheduler.report()
         for lane in list(busy):
             arriving = reports[lane.index].received > before[lane.index].received
-            if lane.paused or (arriving and now < grace_ends):
+            # A blocked lane stays open for as long as there is time to send what it would take in.
+            rate = (reports[lane.index].sent - first[lane.index].sent) / (now - began)
+            has_time = rate * (deadline - now) > _MARGIN * lane.intake_packets
+            if (lane.paused and has_time) or ((lane.paused or arriving) and now < grace_ends):
                 busy[lane] = now
-            elif now - busy[lane] > _QUIET_SECONDS:
-                lane.hang_up()
+            elif now - busy[lane] > _QUIET_SECONDS and lane.hang_up():
                 del busy[lane]
                 hung_up = now
         before = reports

@@ -79,11 +79,22 @@ class Lane:
         self._settings = config.classes[self.index]
         self._blocks = self._settings.when_full == "block"
         self.paused = False
-        self.egress.socket.sndhwm = sizing.send_mark(config, self._settings, peak_capacity)
+        self.egress.mark = sizing.send_mark(config, self._settings, peak_capacity)
+        self.egress.tidy()
 
-    def hang_up(self) -> None:
-        self.ingress.hang_up(self._settings.ingress.connects)
+    @property
+    def intake_packets(self) -> int:
+        """What a full queue and one producer's ZeroMQ buffer hold, if each message is a packet."""
+        return self._settings.buffer_packets + sizing.receive_mark(self._settings.framing)
+
+    def hang_up(self) -> bool:
+        """Part from the producers, unless that would throw away what ZeroMQ holds."""
+        connects = self._settings.ingress.connects
+        if connects and self.unread:
+            return False
+        self.ingress.hang_up(connects)
         self.unread = True
+        return True
 
     def abandon(self) -> int:
         """Throw away what can still be read, and return how many packets that was."""

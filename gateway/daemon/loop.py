@@ -10,7 +10,7 @@ from gateway.daemon.timings import Timings
 from gateway.links.live import ModelledLink
 from gateway.scheduler import Scheduler
 
-_TIDY_SLOTS = 100
+_TIDY_NS = 500_000_000
 _CATCH_UP_SECONDS = 0.002
 
 
@@ -22,7 +22,7 @@ class SlotLoop:
         self.lateness = Timings()
         self.inference = Timings()
         self._slot_ns = scheduler.config.slot_ns
-        self._origin_ns = self._slot_end_ns = 0
+        self._origin_ns = self._slot_end_ns = self._tidy_ns = 0
         # When no arrival can be sent early, being woken by each one would only burn the processor.
         self._nap_ns = min(1_000_000, self._slot_ns // 4)
 
@@ -67,8 +67,10 @@ class SlotLoop:
             if count:
                 lane.spool.drop(count)
                 lane.paused = False
-            if number % _TIDY_SLOTS == 0:
-                lane.egress.is_ready()
+        if now_ns >= self._tidy_ns:
+            self._tidy_ns = now_ns + _TIDY_NS
+            for lane in self.lanes:
+                lane.egress.tidy()
 
     def _send(self) -> None:
         """Carry out the plan, and plan again for as long as consumers refuse their share."""

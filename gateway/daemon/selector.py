@@ -41,12 +41,14 @@ class Selector:
             self._basis = _basis(config, None)
             raise
         self._basis = self.choice.basis if self.choice else None
+        # New content under the same name has to pass what a running daemon would ask of it.
+        known = self._basis is not None and self._basis.name == config.policy
         try:
             candidate = configured(config)
             if _basis(config, candidate) != self._basis:
-                return self._adopt(config, candidate, prepare(config, candidate))
+                return self._adopt(config, candidate, prepare(config, candidate, probe=known))
         except PolicyError as error:
-            if self._basis is None or self._basis.name != config.policy:
+            if not known:
                 raise ConfigError(f"{config.file}: {error}") from None
             self._note_refusal(error)
         assert self.choice is not None
@@ -73,13 +75,13 @@ class Selector:
                 return None
             return self._adopt(config, candidate, prepare(config, candidate, probe=True))
 
-    def watch(self, config: Config, patient: bool = True) -> Policy | None:
-        """Like `follow`, for a file that has changed and, if `patient`, stayed so since last time.
+    def watch(self, config: Config) -> Policy | None:
+        """Like `follow`, for a file that has changed and stayed so since the last call.
 
         A file that is still being written fails its checks, and is read again when it next changes.
         """
         before, self._last_seen = self._last_seen, _signature(config)
-        if self._last_seen == self._last_read or (patient and self._last_seen != before):
+        if self._last_seen == self._last_read or self._last_seen != before:
             return None
         self._last_read = self._last_seen
         with contextlib.suppress(PolicyError):

@@ -76,6 +76,7 @@ def _attended(daemon: Daemon, folder: Path, signals: Signals) -> Iterator[None]:
                 signals.reload = False
                 daemon.reload()
             daemon.watch_policy_file()
+            daemon.redial()
 
     with (
         daemon.doorman.on_duty(),

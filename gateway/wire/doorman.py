@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import socket as system
 import struct
@@ -26,13 +27,14 @@ _FAILED = (
     | zmq.EVENT_HANDSHAKE_FAILED_AUTH
     | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
 )
+_WATCHED = _OPENED | _FAILED | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
+_REDIAL_SECONDS = 1
 _LOG_SECONDS = 60
 
 
-@dataclass
+@dataclass(eq=False)
 class Connection:
     inode: int  # tells this connection from a later one with the same descriptor
-    opened: float
     keys: set[bytes] = field(default_factory=set)  # its client's key is among these
 
 
@@ -43,19 +45,21 @@ class Door:
     key is noted against each connection that has yet to be identified: nearly always just one.
     """
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
+    def __init__(self, endpoint: Endpoint, asks_for_keys: bool) -> None:
+        self.endpoint, self._asks_for_keys = endpoint, asks_for_keys
         self.connections: dict[int, Connection] = {}
         self.disconnects = self.failures = 0
+        self.stranded_since: float | None = None  # a connection ended, and no new one was tried
         self._unidentified: list[Connection] = []
         self._keys_shown = 0
         self._quiet_until = 0.0
 
     def note_event(self, event: int, descriptor: int) -> None:
+        self.stranded_since = time.monotonic() if event == zmq.EVENT_DISCONNECTED else None
         if event & _OPENED:
-            self._forget_stale()
-            self.connections[descriptor] = Connection(_inode(descriptor), time.monotonic())
-            self._unidentified.append(self.connections[descriptor])
+            self.connections[descriptor] = Connection(_inode(descriptor))
+            if self._asks_for_keys:
+                self._unidentified.append(self.connections[descriptor])
         elif event == zmq.EVENT_DISCONNECTED:
             self.connections.pop(descriptor, None)
             self.disconnects += 1
@@ -82,11 +86,11 @@ class Door:
                     if _inode(twin.fileno()) == connection.inode:
                         twin.shutdown(system.SHUT_RDWR)
 
-    def _forget_stale(self) -> None:
-        since = time.monotonic() - 2 * _HANDSHAKE_SECONDS
-        fresh = [each for each in self._unidentified if each.opened > since]
-        if len(fresh) < len(self._unidentified):
-            self._unidentified, self._keys_shown = fresh, 0
+    def forget_closed(self) -> None:
+        """With no key left to ask about, a connection that has closed will never show one."""
+        still = [each for each in self._unidentified if each in self.connections.values()]
+        self._keys_shown = max(0, self._keys_shown - (len(self._unidentified) - len(still)))
+        self._unidentified = still
 
 
 class Doorman:
@@ -110,11 +114,11 @@ class Doorman:
             self.keys.visit(socket, self.keys.server)
         elif self._config.is_encrypted(endpoint):
             self.keys.serve(socket, domain=b"%d" % number)
-        socket.monitor(f"inproc://door{number}", _OPENED | _FAILED | zmq.EVENT_DISCONNECTED)
+        socket.monitor(f"inproc://door{number}", _WATCHED)
         monitor = self._context.socket(zmq.PAIR)
         monitor.rcvhwm = 0  # ZeroMQ's thread would wait for a full monitor
         monitor.connect(f"inproc://door{number}")
-        self.doors.append(Door(endpoint))
+        self.doors.append(Door(endpoint, bool(socket.curve_server)))
         self._watched.append(socket)
         self._monitors.append(monitor)
 
@@ -124,6 +128,17 @@ class Doorman:
             revoked, self.keys = self.keys.clients - clients, replace(self.keys, clients=clients)
             for door in self.doors:
                 door.expel(revoked)
+
+    def stranded(self) -> list[Door]:
+        """Connecting endpoints that ZeroMQ has given up on, as it does after a failed handshake."""
+        since = time.monotonic() - _REDIAL_SECONDS
+        connecting = [door for door in self.doors if door.endpoint.connects]
+        return [door for door in connecting if (door.stranded_since or math.inf) < since]
+
+    def redial(self, door: Door) -> None:
+        """Connect again. Call it on the thread that uses the socket."""
+        door.stranded_since = None
+        self._watched[self.doors.index(door)].connect(door.endpoint.address)
 
     @contextlib.contextmanager
     def on_duty(self) -> Iterator[None]:
@@ -152,6 +167,9 @@ class Doorman:
                         door.note_event(*struct.unpack("=HI", monitor.recv_multipart()[0]))
                 if self._zap in ready:
                     self._zap.send_multipart(self._verdict(self._zap.recv_multipart()))
+                if not self._zap.poll(0):
+                    for door in self.doors:
+                        door.forget_closed()
 
     def _verdict(self, request: list[bytes]) -> list[bytes]:
         """ZeroMQ RFC 27."""

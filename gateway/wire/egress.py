@@ -20,6 +20,7 @@ class Egress:
     def __init__(self, socket: zmq.Socket[bytes], framing: Framing) -> None:
         self.socket = socket
         self.descriptor = socket.fileno()
+        self.mark = socket.sndhwm
         self._handle = socket.underlying
         self._send = _send_batches if framing == "batch" else _send_plain
         empty = Spool(1)
@@ -30,8 +31,16 @@ class Egress:
         """Offer `count` packets from the head. Returns how many ZeroMQ took, and pops those."""
         return self._send(self._handle, spool.at, spool.data, count)
 
+    def tidy(self) -> None:
+        """Clear up after departed consumers, and give newer ones the current `mark`.
+
+        A bound socket starts each consumer with the mark that it had when it was bound.
+        """
+        self.is_ready()
+        self.socket.sndhwm = self.mark
+
     def is_ready(self) -> bool:
-        """Whether a consumer has room. Asking also lets ZeroMQ clear up after departed ones."""
+        """Whether a consumer has room."""
         return bool(cast(int, self.socket.events) & zmq.POLLOUT)
 
 

@@ -1,5 +1,6 @@
 """CURVE on endpoints beyond loopback. They listen on every address, and are reached on loopback."""
 
+import socket
 import stat
 
 import pytest
@@ -52,6 +53,9 @@ def test_only_listed_clients_can_send_or_receive(guarded):
 
 def test_reload_admits_a_new_client_and_cuts_off_only_a_removed_one(guarded):
     guarded.start()
+    port = int(guarded.keys["classes"][0]["egress"].rpartition(":")[2])
+    socket.create_connection(("127.0.0.1", port)).close()  # a probe, which shows no key
+    guarded.await_metric("handshake_failures_total", 1)
     pump = guarded.consumer(**credentials(guarded, "pump"))
     guarded.producer(**credentials(guarded, "pump")).send(b"first")
     assert pump.recv() == b"first"
@@ -63,14 +67,14 @@ def test_reload_admits_a_new_client_and_cuts_off_only_a_removed_one(guarded):
 
     (guarded.folder / "clients/pump.key").unlink()
     guarded.reload()
-    guarded.await_metric("handshake_failures_total", 2)  # both came back, and were turned away
+    guarded.await_metric("handshake_failures_total", 3)  # both came back, and were turned away
     for number in range(20):
         producer.send(b"%d" % number)
     got = []
     while len(got) < 20:
         got += [each for each in [valve.recv()] if each != b"hello"]
     assert got == [b"%d" % number for number in range(20)]
-    assert guarded.await_metric("disconnects_total", 4)("peers") == 2
+    assert guarded.await_metric("disconnects_total", 5)("peers") == 2
 
 
 def test_loadgen_uses_the_gateways_own_key_if_that_is_listed(guarded):

@@ -11,11 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import zmq
 
 from gateway.errors import GatewayError
 from gateway.traffic.loadgen import generate
 from tests.support import policies
-from tests.support.live import scenario, wait_for
+from tests.support.live import free_port, scenario, wait_for
 from tests.support.streams import Stream
 
 
@@ -180,3 +181,13 @@ def test_health_and_readiness(site):
     with pytest.raises(urllib.error.HTTPError, match="503"):
         gateway.get("/readyz")
     assert gateway.stop() == 0  # a second signal ends the wait
+
+
+def test_a_connecting_endpoint_tries_again_after_a_failed_handshake(site):
+    address = f"tcp://127.0.0.1:{free_port()}"
+    gateway = site({"egress": f">{address}"}).start()
+    with zmq.Context() as context, context.socket(zmq.PUSH) as wrong_kind:
+        wrong_kind.bind(address)
+        gateway.await_metric("disconnects_total", 1)
+    gateway.producer().send(b"kept")
+    assert gateway.consumer().recv() == b"kept"

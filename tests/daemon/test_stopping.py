@@ -3,6 +3,7 @@
 import re
 import stat
 
+from tests.support.live import free_port
 from tests.support.streams import Stream
 
 
@@ -80,3 +81,27 @@ def test_sockets_have_their_modes_whatever_the_umask(site):
     names = "in0", "state", "state/control.sock"
     modes = [stat.S_IMODE((gateway.folder / name).stat().st_mode) for name in names]
     assert modes == [0o660, 0o700, 0o600]
+
+
+def test_a_blocked_producer_that_never_pauses_is_cut_off_in_time(site):
+    link = {"source": "fixed", "rate_pps": 2_000}
+    gateway = site({"buffer_packets": 200, "when_full": "block"}, link=link, drain_ms=4_000).start()
+    with Stream(gateway, per_ms=10):
+        gateway.await_metric("packets_sent_total", 1_000)
+        assert gateway.stop() == 0
+    assert "stopped with 0 packets left" in gateway.log
+
+
+def test_a_connecting_ingress_counts_what_it_leaves_unread(site):
+    lane = {
+        "ingress": f">tcp://127.0.0.1:{free_port()}",
+        "buffer_packets": 10,
+        "when_full": "block",
+    }
+    gateway = site(lane, drain_ms=500).start()
+    producer = gateway.producer()
+    for _ in range(500):
+        producer.send(b"")
+    gateway.await_metric("queue_packets", 10)
+    assert gateway.stop() == 0
+    assert "left 10 queued and 490 unread" in gateway.log

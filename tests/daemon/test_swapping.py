@@ -164,3 +164,27 @@ def test_a_refused_reload_names_the_cause_and_changes_nothing(site):
     assert control.request(gateway.file, "status")["policy"]["name"] == "strict"
     scrape = gateway.scrape()
     assert (scrape("deadline_seconds"), scrape("reload_refusals_total")) == (0.01, 3)
+
+
+def test_a_refused_file_is_refused_by_reload_and_by_a_restart_too(site):
+    gateway = site(policy="live.onnx")
+    (gateway.folder / "live.onnx").write_bytes(policies.build(gateway.config))
+    good = gateway.start().status()["policy"]
+    (gateway.folder / "live.onnx").write_bytes(policies.build(gateway.config, policies.NAN))
+    with pytest.raises(GatewayError, match="NaN"):
+        gateway.reload()
+    assert gateway.restart().status()["policy"] == good
+
+
+def test_a_faster_link_reaches_consumers_that_connect_after_the_reload(site):
+    link = {"source": "fixed", "rate_pps": 1}
+    gateway = site({"buffer_packets": 50_000}, link=link, send_early=False, slot_ms=500).start()
+    producer = gateway.producer(sndhwm=0)
+    for _ in range(40_000):
+        producer.send(b"")
+    gateway.await_metric("queue_packets", 40_000)
+    gateway.keys["link"]["rate_pps"] = 40_000
+    gateway.reload()
+    gateway.consumer(rcvhwm=0)
+    first = gateway.await_metric("packets_sent_total", 1)("slots_total")
+    assert gateway.await_metric("packets_sent_total", 40_000)("slots_total") - first < 10
