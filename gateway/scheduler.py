@@ -196,7 +196,8 @@ class Scheduler:
         # Processor time, so that a busy or suspended machine is not blamed on the policy.
         started_ns = time.thread_time_ns()
         state.observe(self._core, actor.inputs, self._state[0])
-        if not plan.weigh(self._core, actor.act(self._state)[0], actor.metadata.beta):
+        action, metadata = actor.act(self._state)[0], actor.metadata
+        if not plan.weigh(self._core, action, metadata.beta, metadata.by_claim):
             raise PolicyError("it answered with NaN or infinity")
         self.inference_ns = time.thread_time_ns() - started_ns
         if self.inference_ns <= self.config.slot_ns:
@@ -215,7 +216,7 @@ def _load_kernels() -> None:
     counts, floats = np.zeros(1, np.int64), np.zeros(1, np.float32)
     calls.start_slot(core, ring, 0, 0.0, counts)
     state.observe(core, np.zeros(0, INPUT), floats)
-    plan.weigh(core, floats, 1.0)
+    plan.weigh(core, floats, 1.0, False)
     plan.plan(core, ring, counts)
     calls.commit(core, ring, counts, 0)
     calls.passable(core, 0, counts, 0)

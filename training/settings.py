@@ -1,8 +1,8 @@
 """The `[training]` table of a configuration. Every key is optional."""
 
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from gateway.config import Config
 from gateway.config.links import FixedLink, MeasuredLink, ReportedLink, TraceLink, UniformLink
@@ -14,40 +14,68 @@ from gateway.policy.metadata import FeatureName
 
 SimulatedLink = Annotated[FixedLink | UniformLink | TraceLink, Field(discriminator="source")]
 
+# Algorithm 1 as published. The paper's parameter table is lost, so the figures are our choices.
+_PAPER: dict[str, Any] = {
+    **{"features": ["backlog", "violation", "capacity"], "window": 4, "beta": 5, "by_claim": False},
+    **{"reward": "throughput", "reward_scale": 1, "missed_cost": 0, "load_spread": 0},
+    **{"steps": 10_000, "environments": 1, "episode_slots": 200, "warmup_steps": 1_000},
+    **{"updates_per_step": 1, "batch_size": 128, "critic_sees": "action", "gamma": 0.95},
+    **{"tau": 0.005, "learning_rate": 1e-3, "initial_temperature": 0.2, "target_entropy": -1},
+    **{"multiplier_update": "episode", "budget_share": 1, "initial_multiplier": 0},
+    **{"max_multiplier": 20, "multiplier_rate": 0.01, "imitation_steps": 0},
+}
+_PRESETS = {"paper": _PAPER, "sac": _PAPER | {"beta": 1, "multiplier_update": "never"}}
+
 
 class Settings(Table):
     """Hyperparameters. None has a unit of the site's, so the defaults carry from site to site."""
 
     link: SimulatedLink | None = None  # stands in for one that is reported or measured
 
-    features: list[FeatureName] = Field(["backlog", "violation", "capacity"], min_length=1)
-    window: int = Field(2, ge=1, le=MAX_WINDOW)
-    beta: float = Field(5.0, gt=0, le=50)
-    reward_scale: float = Field(20.0, gt=0, le=1e6)  # the penalty for losing a mean slot's traffic
+    preset: Literal["default", "paper", "sac"] = "default"  # changes the defaults below
 
-    steps: int = Field(2_000, ge=1, le=100_000_000)  # each is a slot in every environment
-    environments: int = Field(128, ge=1, le=4_096)
-    episode_slots: int = Field(200, ge=1, le=1_000_000)
+    features: list[FeatureName] = Field(
+        ["backlog", "capacity", "due", "age", "arrivals"], min_length=1
+    )
+    window: int = Field(1, ge=1, le=MAX_WINDOW)
+    beta: float = Field(3.0, gt=0, le=50)
+    by_claim: bool = True
+    reward: Literal["loss", "throughput"] = "loss"
+    reward_scale: float = Field(20.0, gt=0, le=1e6)  # for a mean slot's traffic, lost or sent
+    missed_cost: float = Field(1.0, ge=0, le=1e6)  # of a mean slot's packets, late or lost
+    load_spread: float = Field(0.15, ge=0, lt=1)
+
+    steps: int = Field(1_500, ge=1, le=100_000_000)  # each is a slot in every environment
+    environments: int = Field(256, ge=1, le=4_096)
+    episode_slots: int = Field(1_000, ge=1, le=1_000_000)
     warmup_steps: int = Field(100, ge=1, le=1_000_000)
-    updates_per_step: int = Field(4, ge=1, le=1_000)
+    updates_per_step: int = Field(2, ge=1, le=1_000)
     batch_size: int = Field(256, ge=1, le=65_536)
     replay_size: int = Field(200_000, ge=4_096, le=10_000_000)
 
     width: int = Field(64, ge=1, le=512)
+    critic_sees: Literal["allocation", "action"] = "allocation"
     gamma: float = Field(0.9, ge=0, lt=1)
-    tau: float = Field(0.01, gt=0, le=1)
+    tau: float = Field(0.02, gt=0, le=1)
     learning_rate: float = Field(3e-3, gt=0, le=1)
-    initial_temperature: float = Field(0.05, gt=0, le=100)
-    target_entropy: float = Field(0.3, ge=-10, le=0.6)  # for each class; uniform actions have 0.69
+    initial_temperature: float = Field(0.02, gt=0, le=100)
+    target_entropy: float = Field(0.2, ge=-10, le=0.6)  # for each class; uniform actions have 0.69
 
-    budget_share: float = Field(0.7, gt=0, le=1)  # of each budget, that training aims to spend
-    initial_multiplier: float = Field(1.0, gt=0, le=1e6)
+    multiplier_update: Literal["step", "episode", "never"] = "step"
+    budget_share: float = Field(0.9, gt=0, le=1)  # of each budget, that training aims to spend
+    initial_multiplier: float = Field(0.5, ge=0, le=1e6)
     max_multiplier: float = Field(100.0, gt=0, le=1e6)
-    multiplier_rate: float = Field(0.002, ge=0, le=1)
+    multiplier_rate: float = Field(0.004, ge=0, le=1)
 
-    checkpoints: int = Field(20, ge=1, le=10_000)
-    validation_episodes: int = Field(400, ge=1, le=1_000_000)
-    test_episodes: int = Field(2_000, ge=1, le=1_000_000)
+    imitation_steps: int = Field(3_000, ge=0, le=100_000_000)
+    checkpoints: int = Field(15, ge=1, le=10_000)
+    trial_runs: int = Field(64, ge=8, le=100_000)
+    trial_slots: int = Field(5_000, ge=4, le=100_000_000)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_preset(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        return _PRESETS.get(str(keys.get("preset")), {}) | keys
 
     @field_validator("features")
     @classmethod

@@ -1,95 +1,132 @@
-"""From a site's configuration to a scored policy: learn, choose a checkpoint, test it."""
+"""From a site's configuration to a judged policy: learn, choose a checkpoint, test it."""
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
+import numpy as np
 import torch
-from numpy.random import SeedSequence
 
-from gateway.config import Config
+from gateway.core.records import Rule
 from gateway.policy.actor import Actor
+from gateway.policy.loading import policy_name
 from training.csac.loop import learn
 from training.environment.task import Task
-from training.evaluation.scoring import EVERY_RULE, Score, score
-from training.evaluation.trial import Trial
+from training.evaluation.acceptance import Standard
+from training.evaluation.scoring import Score
 from training.export import export, relabel
-from training.settings import read_settings
+from training.imitation import imitate
+from training.plan import Plan
 
-# A checkpoint that only just keeps a budget on validation traffic may well miss it on any other.
-_SAFE_BUDGET_SHARE = 0.8
+# A checkpoint that only just passes on validation traffic may well fail on any other.
+_SAFE_BUDGET_SHARE = 0.95
+# Spending a whole budget has to save this share of the loss to be worth it.
+_WORTH_A_BUDGET = 0.03
+# So does departing from strict priority, which is the safest on traffic that nobody has seen.
+_WORTH_A_RISK = 0.02
+_CLOSE = 1.03
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The deterministic actor after `step` steps, and how it did on validation traffic."""
+    """A deterministic actor, and how it did on validation traffic."""
 
+    method: str  # "csac", or the rule that it copies
     step: int
     actor: Actor
     validation: Score
-
-    @property
-    def rank(self) -> tuple[float, float]:
-        """Lower is better: budgets first, then loss."""
-        return self.validation.excess(_SAFE_BUDGET_SHARE), self.validation.loss
+    rank: tuple[float, float]  # lower is better: budgets first, then loss
+    temperature: float = 0.0
+    multipliers: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Trained:
-    """A policy file, and how it and the rules did on a trial that played no part in training."""
+    """A policy, and how it and the rules did on a trial that played no part in training."""
 
-    content: bytes
-    trial: Trial
-    policy: Score
-    rules: list[Score]
+    actor: Actor
+    method: str
+    score: Score
+    standard: Standard
+    curve: list[Checkpoint]
 
 
 OnStep = Callable[[Checkpoint | None], object]
 
 
-def train(
-    config: Config, seed: int, name: str = "learned", on_step: OnStep = lambda best: None
-) -> Trained:
+def train(plan: Plan, name: str = "learned", on_step: OnStep = lambda best: None) -> Trained:
     """Train a policy for a site. `on_step` is given the best so far, after every step."""
-    settings = read_settings(config)
-    task = Task(config, settings)
-    learning_seed, validation_seed, test_seed = map(int, SeedSequence(seed).generate_state(3))
-    slots = settings.episode_slots
-    validation = Trial(settings.validation_episodes, slots, validation_seed, scattered=True)
-    test = Trial(settings.test_episodes, slots, test_seed)
+    task = plan.task
+    validation = Standard(task.config, plan.validation)
     with _one_thread():
-        best = _best_checkpoint(task, learning_seed, validation, name, on_step)
-    policy, *rules = (score(task.config, each, test) for each in (best.actor, *EVERY_RULE))
-    scores = {
-        "seed": seed,
-        "step": best.step,
-        "trial": asdict(test),
-        "loss": policy.loss,
-        "violation_rates": {each.name: each.violation_rate for each in policy.classes},
-        "missed_fractions": {each.name: each.missed_fraction for each in policy.classes},
-        "rules": {rule.name: {"loss": rule.loss, "kept": not rule.excess()} for rule in rules},
-    }
-    content = relabel(best.actor.content, task.metadata.model_copy(update={"scores": scores}))
-    return Trained(content, test, policy, rules)
+        curve = _checkpoints(task, plan.learning_seed, validation, name, on_step)
+        best = min(reversed(curve), key=lambda each: each.rank)
+        for rule in _teachers(task, validation, best):
+            copy = imitate(task, rule, plan.learning_seed, name)
+            curve.append(_judge(validation, policy_name(rule), task.settings.steps, copy))
+            best = min(best, curve[-1], key=lambda each: each.rank)
+    test = Standard(task.config, plan.test)
+    result = test.score(best.actor)
+    scores = {"seed": plan.seed, "method": best.method, "step": best.step} | _record(test, result)
+    content = relabel(best.actor.content, best.actor.metadata.model_copy(update={"scores": scores}))
+    return Trained(Actor(content, name), best.method, result, test, curve)
 
 
-def _best_checkpoint(
-    task: Task, seed: int, validation: Trial, name: str, on_step: OnStep
-) -> Checkpoint:
-    """Quality wanders as training goes on, so the last actor is seldom the best."""
+def _checkpoints(
+    task: Task, seed: int, validation: Standard, name: str, on_step: OnStep
+) -> list[Checkpoint]:
+    """Quality wanders as training goes on, so the last actor is not always the best."""
     steps, count = task.settings.steps, task.settings.checkpoints
     due = {max(1, steps * (index + 1) // count) for index in range(count)}
-    best = None
-    for learner in learn(task, seed):
-        if learner.step in due:
+    missable = np.array([validation.missable(index) for index in task.budgeted])
+    curve: list[Checkpoint] = []
+    for step, agent, multipliers in learn(task, missable, seed):
+        if step in due:
             # What is judged is the exported graph, run as the daemon will run it.
-            actor = Actor(export(learner.agent.actor, task.metadata), name)
-            latest = Checkpoint(learner.step, actor, score(task.config, actor, validation))
-            if best is None or latest.rank <= best.rank:
-                best = latest
-        on_step(best)
-    assert best is not None  # the last step is always due
-    return best
+            actor = Actor(export(agent.actor, task.metadata), name)
+            state = float(agent.temperature), multipliers.values.tolist()
+            curve.append(_judge(validation, "csac", step, actor, *state))
+        on_step(min(curve, key=lambda each: each.rank, default=None))
+    return curve
+
+
+def _judge(
+    validation: Standard,
+    method: str,
+    step: int,
+    actor: Actor,
+    temperature: float = 0.0,
+    multipliers: list[float] | None = None,
+) -> Checkpoint:
+    result = validation.score(actor)
+    excess = sum(each.excess for each in validation.faults(result, _SAFE_BUDGET_SHARE))
+    spent = max((c.violation_rate / c.budget for c in result.classes if c.budget), default=0)
+    risk = 0 if method == "strict" else _WORTH_A_RISK
+    rank = excess, (result.loss + 1e-9) * (1 + _WORTH_A_BUDGET * spent + risk)
+    return Checkpoint(method, step, actor, result, rank, temperature, multipliers or [])
+
+
+def _teachers(task: Task, validation: Standard, best: Checkpoint) -> list[Rule]:
+    """The rules worth copying: `strict`, which is free, and the best unless CSAC has matched it."""
+    if not task.settings.imitation_steps:
+        return []
+    rule = validation.best_rule or Rule.STRICT
+    matched = not best.rank[0] and best.validation.loss <= _CLOSE * validation.rules[rule].loss
+    return [Rule.STRICT] if matched or rule == Rule.STRICT else [Rule.STRICT, rule]
+
+
+def _record(test: Standard, result: Score) -> dict[str, object]:
+    return {
+        "trial": asdict(test.trial),
+        "passed": not test.faults(result),
+        "loss": result.loss,
+        "violation_rates": {each.name: each.violation_rate for each in result.classes},
+        "missed_fractions": {each.name: each.missed_fraction for each in result.classes},
+        "rules": {
+            each.name: {"loss": each.loss, "passed": not test.faults(each)}
+            for each in test.rules.values()
+        },
+    }
 
 
 @contextlib.contextmanager

@@ -8,15 +8,18 @@ from gateway.jit import kernel
 
 
 @kernel
-def weigh(core: Core, action: Floats, beta: float) -> bool:
+def weigh(core: Core, action: Floats, beta: float, by_claim: bool) -> bool:
     """Eq. 10-11: set the weights from an actor's answer. False if that is not all numbers.
 
     These are the softmax's numerators. The mapper masks the empty classes and normalises.
+    With `by_claim`, each is multiplied by what its class could use of this slot, so that an action
+    means the same to a sparse class as to a heavy one.
     """
     for index in range(core.classes):
         if not math.isfinite(action[index]):
             return False
-        core.shares[index].weight = math.exp(beta * min(max(action[index], -1.0), 1.0))
+        claim = max(1, min(core.queues[index].units, core.capacity)) if by_claim else 1
+        core.shares[index].weight = claim * math.exp(beta * min(max(action[index], -1.0), 1.0))
     return True
 
 

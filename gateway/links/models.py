@@ -21,6 +21,10 @@ class CapacityModel(Protocol):
     def mean(self) -> float:
         """Units a slot, in the long run."""
 
+    @property
+    def length(self) -> int | None:
+        """The slots after which it repeats, if it is a trace."""
+
     def draw(self, slots: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.float64]:
         """The units that the link carries in each of the slots with these numbers."""
 
@@ -31,6 +35,7 @@ class Uniform:
 
     low: float
     peak: float
+    length: None = None
 
     @property
     def mean(self) -> float:
@@ -48,7 +53,7 @@ def capacity_model(link: Link, slot_ms: float) -> CapacityModel:
         case FixedLink():
             return Uniform(link.rate * slot_ms / 1000, link.rate * slot_ms / 1000)
         case UniformLink():
-            return Uniform(*(rate * slot_ms / 1000 for rate in link.rates))
+            return Uniform(link.rates[0] * slot_ms / 1000, link.rates[1] * slot_ms / 1000)
         case TraceLink():
             return read_capacity(link, slot_ms)
     raise ConfigError(

@@ -21,6 +21,7 @@ class CapacityTrace:
         self, times_ms: NDArray[np.float64], carried: NDArray[np.float64], slot_ms: float
     ) -> None:
         self._times_ms, self._carried, self._slot_ms = times_ms, carried, slot_ms
+        self.length = max(1, int(times_ms[-1] / slot_ms))
         self.mean = float(carried[-1] / times_ms[-1] * slot_ms)
 
     @cached_property

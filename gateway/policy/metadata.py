@@ -68,6 +68,7 @@ class Metadata(_Part):
     format: int = Field(FORMAT, ge=1)
     state: list[Series] = Field(min_length=1, max_length=len(Feature))
     beta: float = Field(gt=0, le=50)
+    by_claim: bool = False  # see `core.plan.weigh`
     site: Site
     scores: dict[str, Any] = Field(default_factory=dict)
 

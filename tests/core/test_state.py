@@ -36,11 +36,11 @@ def test_features(feature, scale, expected):
 
 def test_actions_are_clipped_and_sharpened():
     cores, _ = build.allocate(site({}, {}, {}), 1)
-    assert plan.weigh(cores[0], np.float32([0.5, 1e30, -3]), 4.0)
+    assert plan.weigh(cores[0], np.float32([0.5, 1e30, -3]), 4.0, False)
     assert cores["shares"]["weight"][0, :3] == pytest.approx(np.exp([2, 4, -4]))
 
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])
 def test_an_action_that_is_not_a_number_is_refused(bad):
     cores, _ = build.allocate(site({}, {}), 1)
-    assert not plan.weigh(cores[0], np.float32([0, bad]), 4.0)
+    assert not plan.weigh(cores[0], np.float32([0, bad]), 4.0, False)

@@ -13,8 +13,9 @@ QUICK = {
     "episode_slots": 15,
     "batch_size": 32,
     "checkpoints": 3,
-    "validation_episodes": 8,
-    "test_episodes": 8,
+    "imitation_steps": 6,
+    "trial_runs": 8,
+    "trial_slots": 200,
 }
 
 
@@ -28,7 +29,7 @@ def write_site(tmp_path):
     """Writes a congested site that trains in a moment. Each class is given as lines of TOML."""
 
     def write(*classes, link='source = "uniform", min_pps = 1_000, max_pps = 3_000', **training):
-        classes = classes or ("deadline_ms = 10\nbudget = 0.01", "")
+        classes = classes or ("deadline_ms = 20\nbudget = 0.1", "")
         lines = ["send_early = false", f"link = {{ {link} }}", "[training]"]
         lines += [f"{key} = {value}" for key, value in (QUICK | training).items()]
         for index, extra in enumerate(classes):

@@ -3,7 +3,9 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from gateway.config import load_config
+from training.environment.batch import Environments
 from training.environment.gym import GatewayEnv
+from training.simulation.kernels import OUTCOME
 
 STARVE_FIRST = np.array([-1, 1], np.float32)
 
@@ -28,6 +30,9 @@ def test_reward_and_cost_of_a_starved_class_with_no_guard_to_save_it(write_site)
         traffic,
         link='source = "fixed", rate_pps = 1_000',
         reward_scale=2,
+        preset='"paper"',
+        reward='"loss"',
+        window=2,
     )
     env = GatewayEnv(load_config(file))
     env.reset(seed=0)
@@ -50,3 +55,33 @@ def test_a_byte_link_is_the_same_task_as_its_packet_twin(write_site):
     in_packets = play('source = "fixed", rate_pps = 1_000')
     assert in_packets[:, -1].min() < 0
     assert play('source = "fixed", rate_mbps = 1.6') == pytest.approx(in_packets)
+
+
+def test_eq_13_and_the_charge_for_missed_packets_on_worked_numbers(write_site):
+    classes = "deadline_ms = 10\nbudget = 0.01", "deadline_ms = 20"  # 10 packets a slot each
+    outcomes = np.zeros((1, 2), OUTCOME)
+    for key, values in {
+        "sent": [4, 6],
+        "lost": [1, 2],
+        "late": [2, 0],
+        "delay_ms": [15, 99],
+    }.items():
+        outcomes[key] = values
+    outcomes["violation"] = True
+
+    def task(preset):
+        return GatewayEnv(load_config(write_site(*classes, preset=f'"{preset}"'))).task
+
+    assert task("paper").reward(outcomes) == pytest.approx([(2 * (4 - 1) + (6 - 40 - 2)) / 30])
+    assert task("sac").reward(outcomes) == pytest.approx([(2 * (4 - 5 - 1) + (6 - 40 - 2)) / 30])
+    assert task("paper").costs(outcomes).tolist() == [[1]]
+    assert task("sac").costs(outcomes).size == 0
+    assert task("default").costs(outcomes)[0] == pytest.approx([1 + 3 / 10])
+
+
+def test_half_the_environments_have_the_stated_load_and_the_others_a_spread(write_site):
+    traffic = 'traffic = { model = "periodic", rate_pps = 10_000 }'
+    environments = Environments(GatewayEnv(load_config(write_site(traffic))).task, 200, 0)
+    offered = environments.step(np.zeros((200, 1), np.float32))[1]["offered"][:, 0]
+    assert set(offered[:100]) == {100}
+    assert 85 <= offered[100:].min() < 90 < 110 < offered[100:].max() <= 115

@@ -7,7 +7,6 @@ from gateway.config import load_config
 from gateway.core.records import Rule
 from gateway.policy.loading import load_policy
 from gateway.policy.metadata import Site
-from training.commands.display import verdict
 from training.evaluation.scoring import EVERY_RULE, score
 from training.evaluation.trial import Trial
 from training.settings import simulated
@@ -31,13 +30,16 @@ def test_rules_give_the_reference_figures(scenario, rule):
     assert found == [pytest.approx(figure, abs=error) for figure, error in REFERENCE[rule]]
 
 
-@pytest.mark.parametrize("name", ["paper", "three-budgets"])
-def test_shipped_policies_keep_their_budgets_unguarded(scenario, name):
+@pytest.mark.parametrize(
+    ("name", "alarm_rate", "loss"), [("paper", 0.00025, 0.55), ("three-budgets", 0.005, 0.80)]
+)
+def test_shipped_policies_keep_their_budgets_unguarded(scenario, name, alarm_rate, loss):
     config = simulated(scenario(name), guard=False)
     actor = load_policy(config)
-    result = score(config, actor, Trial(1_000, 200, 0))
+    result = score(config, actor, Trial(2_000, 200, 0))
     assert all(each.violation_rate <= each.budget for each in result.classes if each.budget)
-    assert result.loss < 1.0
+    assert result.classes[0].violation_rate <= alarm_rate
+    assert result.loss <= loss
     assert actor.metadata.site == Site.of(config) == Site.of(load_config(SHIPPED / f"{name}.toml"))
 
 
@@ -78,14 +80,3 @@ def test_memory_is_bounded(write_site, buffer, episodes, slots, most_mib):
     finally:
         tracemalloc.stop()
     assert peak < most_mib << 20
-
-
-def test_the_verdict_credits_only_rules_that_keep_the_budgets(scenario):
-    config = simulated(scenario("paper"), guard=False)
-    dynamic, strict, edf = (
-        score(config, rule, Trial(100, 200, 0)) for rule in (Rule.DYNAMIC, Rule.STRICT, Rule.EDF)
-    )
-    assert "best rule that does so is strict" in verdict(edf, [dynamic, strict])
-    assert "edf does as well or better" in verdict(strict, [dynamic, edf])
-    assert "No rule keeps" in verdict(edf, [dynamic])
-    assert "misses a budget" in verdict(dynamic, [strict])

@@ -8,8 +8,11 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from training.csac import losses
 from training.csac.multipliers import Multipliers, next_multipliers
-from training.csac.networks import Stack, squash
-from training.settings import Settings
+from training.csac.networks import Stack, allocate, squash
+from training.settings import Settings, simulated
+from training.simulation.conditions import Conditions
+from training.simulation.kernels import OUTCOME
+from training.simulation.simulator import Simulator
 
 
 def test_critic_loss_sums_each_critics_mean_squared_residual():
@@ -50,28 +53,50 @@ def test_temperature_rises_only_while_entropy_is_below_target(log_probs, gradien
 
 
 @pytest.mark.parametrize(
-    ("value", "rate", "target", "expected"),
+    ("value", "used", "expected"),
     [
-        (2, 0.015, 0.01, 2 * math.exp(0.05)),
-        (2, 0.01, 0.01, 2),
-        (2, 0, 0.01, 2 * math.exp(-0.1)),
-        (2, 0.9, 0.01, 2 * math.exp(0.1)),  # the error is clipped
-        (2, 0.001, 0, 2 * math.exp(0.1)),  # a budget of zero
-        (4.9, 0.9, 0.01, 5),  # Eq. 22
+        (2, 1.5, 2 * math.exp(0.05)),
+        (2, 1, 2),
+        (2, 0, 2 * math.exp(-0.025)),  # it falls slowly
+        (2, 90, 2 * math.exp(0.1)),  # the error is clipped
+        (4.9, 90, 5),  # Eq. 22
     ],
 )
-def test_multiplier_follows_the_relative_error(value, rate, target, expected):
-    arrays = (np.array([each], float) for each in (value, rate, target))
-    assert next_multipliers(*arrays, step=0.1, cap=5) == pytest.approx([expected])
+def test_multiplier_follows_the_relative_error(value, used, expected):
+    assert next_multipliers(np.array([value]), np.array([used]), 0.1, 5) == pytest.approx(
+        [expected]
+    )
 
 
-def test_a_sparse_class_cannot_hide_among_idle_slots():
-    multipliers = Multipliers(np.array([0.1, 0.1]), Settings())
-    costs, active = np.zeros((100, 2), np.float32), np.ones((100, 2), np.float32)
-    costs[0], active[2:, 0] = 1, 0
-    multipliers.update(costs, active)
-    assert multipliers.rates == pytest.approx([0.5, 0.01])
-    assert multipliers.values[0] > Settings().initial_multiplier > multipliers.values[1]
+def test_neither_idle_slots_nor_a_low_mean_can_hide_a_class():
+    multipliers = Multipliers(np.full(3, 0.1), np.full(3, 0.2), Settings())
+    outcomes = np.zeros((100, 3), OUTCOME)
+    outcomes["violation"][0] = outcomes["active"] = outcomes["offered"] = 1
+    outcomes["active"][2:, 0], outcomes["late"][:30, 2] = 0, 1
+    multipliers.update(outcomes, episode_ended=False)
+    assert np.sign(multipliers.values - Settings().initial_multiplier).tolist() == [1, -1, 1]
+
+
+def test_eq_21_moves_the_multiplier_once_an_episode():
+    multipliers = Multipliers(np.array([0.01]), np.array([0.02]), Settings(preset="paper"))
+    outcome, seen = np.zeros((1, 1), OUTCOME), []
+    for violations in 12, 0, 2:
+        for slot in range(200):
+            outcome["violation"] = slot < violations
+            multipliers.update(outcome, episode_ended=slot == 199)
+            seen.append(multipliers.values[0])
+    assert seen[198::200] == pytest.approx([0, 0.1, 0.08])
+    assert seen[199::200] == pytest.approx([0.1, 0.08, 0.08])
+
+
+@pytest.mark.parametrize("by_claim", [False, True])
+def test_the_differentiable_allocation_is_the_mappers_without_rounding(scenario, by_claim):
+    config, rng = simulated(scenario("paper"), guard=False), np.random.default_rng(0)
+    simulator = Simulator(config, Conditions(config, 64, 0))
+    for _ in range(30):
+        actions, demands = rng.uniform(-1, 1, (64, 3)).astype(np.float32), simulator.demands()
+        fluid = allocate(torch.from_numpy(demands), torch.from_numpy(actions), 3, by_claim)
+        assert np.abs(simulator.step(actions, 3, by_claim)["quota"] - fluid.numpy()).max() < 2
 
 
 def test_squashed_density_agrees_with_torchs_own():

@@ -1,3 +1,4 @@
+import csv
 import json
 import subprocess
 import sys
@@ -43,13 +44,48 @@ def test_train_writes_the_policy_that_the_site_names_and_evaluate_runs_it(
     assert status == 0
     assert all(f"\n{name} " in out for name in ("mine", *RULES))
     assert "100%" in err
-    assert sorted(tmp_path.iterdir()) == [output, file]
+    curves = tmp_path / "mine.curves.csv"
+    assert sorted(tmp_path.iterdir()) == [curves, output, file]
+    assert [row["step"] for row in csv.DictReader(curves.open())][:3] == ["4", "8", "12"]
     assert load_policy(load_config(file), str(output)).metadata.scores["seed"] == 5
     assert b"training/" not in output.read_bytes()
     assert str(tmp_path).encode() not in output.read_bytes()
 
     out = run("evaluate", file, "--episodes", 2, "--json")[1]
     assert [each["name"] for each in json.loads(out)["policies"]] == ["mine", *RULES]
+
+
+def test_a_policy_that_fails_leaves_the_output_alone(run, write_site, tmp_path):
+    """Either class alone fits the link, but not both."""
+    each = 'deadline_ms = 10\nbudget = 0.01\ntraffic = { model = "periodic", rate_pps = 1_000 }'
+    output = tmp_path / "policy.onnx"
+    output.write_text("the one in service")
+    file = write_site(each, each, link='source = "fixed", rate_pps = 1_500')
+    status, out, err = run("train", file, "-o", output)
+    assert (status, output.read_text()) == (1, "the one in service")
+    assert "The policy fails" in out
+    assert "No rule passes" in out
+    assert "was not written" in err
+
+
+def test_a_hopeless_budget_is_refused_before_training_with_the_rate_to_be_had(
+    run, write_site, tmp_path
+):
+    file = write_site("deadline_ms = 2\nbudget = 0.01", "", steps=10**8)
+    status, _, err = run("train", file, "-o", tmp_path / "policy.onnx")
+    assert status == 1
+    assert (
+        "c0 cannot keep its budget of 1.00%: even served first, its violation rate is 100.00%"
+        in err
+    )
+
+
+def test_plot_draws_names_as_text(run, write_site, tmp_path):
+    file = write_site()
+    file.write_text(file.read_text().replace('"c0"', '"$x^$"'))
+    assert run("evaluate", file, "--episodes", 3, "--plot", tmp_path / "plot.svg")[0] == 0
+    assert "largest burst of $x^$" in (tmp_path / "plot.svg").read_text()
+    assert run("evaluate", file, "--plot", tmp_path / "plot.txt")[0] == 2
 
 
 @pytest.mark.parametrize("output", ["absent/policy.onnx", ".", "site.toml"])

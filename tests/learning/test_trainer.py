@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from gateway.config import load_config
+from gateway.core.records import Rule
 from gateway.policy.actor import Actor
 from training import trainer
 from training.csac.agent import Agent
@@ -11,10 +12,18 @@ from training.csac.loop import learn
 from training.csac.replay import Replay
 from training.environment.batch import Environments, Transitions
 from training.environment.task import Task
+from training.evaluation.scoring import score
+from training.evaluation.trial import Trial
 from training.export import export
+from training.imitation import imitate
+from training.plan import plan_training
 from training.settings import Settings, read_settings
 
-BUDGET = "deadline_ms = 10\nbudget = 0.01"
+BUDGET = "deadline_ms = 30\nbudget = 0.2"
+
+
+def train(config, seed):
+    return trainer.train(plan_training(config, seed))
 
 
 @pytest.fixture(autouse=True)
@@ -23,15 +32,15 @@ def one_thread():
 
 
 def test_the_same_seed_gives_the_same_file(write_site):
-    config = load_config(write_site())
-    first, again, other = (trainer.train(config, seed).content for seed in (3, 3, 4))
+    config = load_config(write_site(imitation_steps=0))
+    first, again, other = (train(config, seed).actor.content for seed in (3, 3, 4))
     assert first == again
     assert onnx.load_from_string(first).graph != onnx.load_from_string(other).graph
 
 
 def test_torch_and_the_exported_file_give_the_same_quotas(scenario):
     task = Task(scenario("paper"), Settings(steps=30, warmup_steps=20))
-    actor = list(learn(task, 0))[-1].agent.actor
+    actor = list(learn(task, 2 * task.budgets, 0))[-1].agent.actor
     content = export(actor, task.metadata)
     onnx.checker.check_model(content, full_check=True)
     exported = Actor(content, "exported")
@@ -48,21 +57,25 @@ def test_torch_and_the_exported_file_give_the_same_quotas(scenario):
 
 
 @pytest.mark.parametrize(("multiplier", "side"), [(0.0, 1), (5.0, -1)])
-def test_the_multiplier_decides_between_reward_and_cost(multiplier, side):
+def test_the_multiplier_decides_between_reward_and_cost(write_site, multiplier, side):
     """A bandit in which a positive action earns reward, and is also a violation."""
     rng = np.random.default_rng(0)
-    states = rng.random((128, 2), np.float32)
+    settings = Settings(gamma=0, width=16, learning_rate=0.01, critic_sees="action")
+    task = Task(load_config(write_site(BUDGET)), settings)
+    states, unused = rng.random((128, len(task.inputs)), np.float32), np.ones((128, 2), np.float32)
     actions = rng.uniform(-1, 1, (128, 1)).astype(np.float32)
-    batch = Transitions(states, actions, actions[:, 0], (actions > 0).astype(np.float32), states)
-    agent = Agent(batch, Settings(gamma=0, width=16, learning_rate=0.01), 0)
+    costs = (actions > 0).astype(np.float32)
+    batch = Transitions(states, unused, actions, actions[:, 0], costs, states, unused)
+    agent = Agent(task, states, 0)
     for _ in range(150):
         agent.update(batch, np.array([multiplier]))
     assert (side * agent.actor(torch.from_numpy(states)) > 0).all()
 
 
 def test_targets_move_a_share_of_the_way_to_the_critics(scenario):
-    batch = Environments(Task(scenario("paper"), Settings()), 8, 0).step(np.zeros((8, 3), "f4"))[0]
-    agent = Agent(batch, Settings(tau=0.25, learning_rate=0.1), 0)
+    task = Task(scenario("paper"), Settings(tau=0.25, learning_rate=0.1))
+    batch = Environments(task, 8, 0).step(np.zeros((8, 3), "f4"))[0]
+    agent = Agent(task, batch.states, 0)
     before = [weight.clone() for weight in agent.targets.parameters()]
     agent.update(batch, np.ones(1))
     after = zip(before, agent.critics.parameters(), agent.targets.parameters(), strict=True)
@@ -75,28 +88,44 @@ def test_replay_keeps_the_latest_rows_together():
     replay = Replay(5, np.random.default_rng(0))
     for first, expected in [(0, {0, 1, 2}), (3, {1, 2, 3, 4, 5})]:
         rows = np.arange(first, first + 3, dtype=np.float32)
-        replay.add(Transitions(*(rows + offset for offset in range(5))))
+        replay.add(Transitions(*(rows + offset for offset in range(7))))
         sample = replay.sample(100)
         assert set(sample.states) == expected
-        assert (sample.next_states == sample.states + 4).all()
+        assert (sample.next_states == sample.states + 5).all()
 
 
-def test_the_file_holds_the_best_checkpoint_and_its_scores(write_site, monkeypatch):
-    checkpoints, make = [], trainer.Checkpoint
-
-    def note(*fields):
-        checkpoints.append(make(*fields))
-        return checkpoints[-1]
-
-    monkeypatch.setattr(trainer, "Checkpoint", note)
-    trained = trainer.train(load_config(write_site(checkpoints=6, learning_rate=0.02)), 0)
-    assert len({each.rank for each in checkpoints}) > 1
-    scores = Actor(trained.content, "learned").metadata.scores
-    (chosen,) = (each for each in checkpoints if each.step == scores["step"])
-    assert chosen.rank == min(each.rank for each in checkpoints)
-    graphs = [onnx.load_from_string(each).graph for each in (trained.content, chosen.actor.content)]
+def test_the_file_holds_the_best_checkpoint_and_its_scores(write_site):
+    trained = train(load_config(write_site(checkpoints=6, learning_rate=0.02)), 0)
+    assert len({each.rank for each in trained.curve}) > 1
+    scores = trained.actor.metadata.scores
+    (chosen,) = (
+        c for c in trained.curve if (c.method, c.step) == (scores["method"], scores["step"])
+    )
+    assert chosen.rank == min(each.rank for each in trained.curve)
+    graphs = [onnx.load_from_string(each.actor.content).graph for each in (trained, chosen)]
     assert graphs[0] == graphs[1]
-    assert scores["loss"] == trained.policy.loss
+    assert scores["loss"] == trained.score.loss
+
+
+@pytest.mark.parametrize("rule", [Rule.STRICT, Rule.HEADROOM])
+def test_a_copy_of_a_rule_scores_as_the_rule_does(scenario, rule):
+    task = Task(scenario("paper"), Settings(environments=32, imitation_steps=900))
+    original, copy = (
+        score(task.config, each, Trial(40, 2_000, 0))
+        for each in (rule, imitate(task, rule, 0, "copy"))
+    )
+    assert copy.loss == pytest.approx(original.loss, rel=0.1 if rule == Rule.HEADROOM else 0)
+    assert copy.classes[0].violation_slots == 0
+
+
+@pytest.mark.parametrize("preset", ["paper", "sac"])
+def test_the_papers_algorithms_are_settings_of_the_same_trainer(write_site, preset):
+    trained = train(
+        load_config(write_site(preset=f'"{preset}"', environments=1, imitation_steps=0)), 0
+    )
+    metadata = trained.actor.metadata
+    assert [each.feature for each in metadata.state] == ["backlog", "violation", "capacity"]
+    assert (metadata.by_claim, len(trained.curve[-1].multipliers)) == (False, preset == "paper")
 
 
 @pytest.mark.parametrize(
@@ -104,7 +133,7 @@ def test_the_file_holds_the_best_checkpoint_and_its_scores(write_site, monkeypat
     [
         ([""], {}),
         (["", ""], {}),
-        (["deadline_ms = 10\nbudget = 0", 'when_full = "block"'], {}),
+        (["deadline_ms = 500\nbudget = 0", 'when_full = "block"'], {}),
         ([BUDGET] * 16, {}),
         ([BUDGET, ""], {"link": 'source = "uniform", min_mbps = 0, max_mbps = 6'}),
         ([f'{BUDGET}\ntraffic = {{ model = "poisson", rate_pps = 0 }}'], {}),
@@ -114,7 +143,7 @@ def test_the_file_holds_the_best_checkpoint_and_its_scores(write_site, monkeypat
 )
 def test_any_site_trains(write_site, classes, keys):
     config = load_config(write_site(*classes, **keys))
-    actor = Actor(trainer.train(config, 0).content, "learned")
+    actor = train(config, 0).actor
     actions = actor.act(np.ones((2, len(actor.inputs)), np.float32))
     assert actions.shape == (2, len(classes))
     assert (np.abs(actions) <= 1).all()
@@ -124,7 +153,7 @@ def test_any_site_trains(write_site, classes, keys):
 def test_there_is_a_cost_critic_and_a_multiplier_for_each_budget(write_site):
     config = load_config(write_site(BUDGET, "deadline_ms = 10", BUDGET))
     task = Task(config, read_settings(config))
-    _, agent, multipliers = next(learn(task, 0))
-    rewards, costs = agent.critics(torch.zeros(7, len(task.inputs)), torch.zeros(7, 3))
+    _, agent, multipliers = next(learn(task, 2 * task.budgets, 0))
+    rewards, costs = agent.critics(*(torch.zeros(7, k) for k in (len(task.inputs), 4, 3)))
     assert task.budgeted == [0, 2]
     assert (rewards.shape, costs.shape, multipliers.values.shape) == ((2, 7), (2, 7), (2,))

@@ -9,12 +9,13 @@ from gateway import terminal
 from gateway.config import Config
 from gateway.report import ClassReport
 from gateway.terminal import percent
+from training.evaluation.acceptance import AS_GOOD, Standard
+from training.evaluation.confidence import Bounds
 from training.evaluation.scoring import Score
-from training.evaluation.trial import Trial
+from training.evaluation.trial import Trial, has_traces
 
-_HEADINGS = ["policy", "class", "loss", "violations", "budget", "missed", "delay ms", "sent/slot"]
+_HEADINGS = ["policy", "class", "loss", "violations", "at most", "budget", "missed", "delay ms"]
 _LOG_LINES = 10
-_AS_GOOD = 1.05  # losses within this ratio are called equal
 
 
 class Bar:
@@ -52,46 +53,50 @@ def progress(label: str, total: int, log: bool = False) -> Iterator[Bar]:
         yield Bar(display, label, total, log)
 
 
-def brief(score: Score) -> str:
-    return f"loss {score.loss:.2f}{', over budget' if score.excess() else ''}"
-
-
 def print_scores(config: Config, trial: Trial, scores: list[Score]) -> None:
     """A row for each policy, with one for each of its classes below."""
     runs, slots = trial.shape(config)
-    played = f"{runs:,} episodes" if runs > 1 else "One run"
+    played = f"{runs:,} runs" if runs > 1 else "One run"
     rows = []
     for score in scores:
         rows.append([score.name, "", f"{score.loss:.3f}"])
-        rows += [_class_row(each) for each in score.classes]
+        rows += [_class_row(*each) for each in zip(score.classes, score.bounds, strict=True)]
     console = terminal.console()
-    console.print(f"{played} of {slots:,} slots, guard {'on' if config.guard else 'off'}.\n")
+    where = (
+        ", on held-out blocks of each trace" if trial.part == "even" and has_traces(config) else ""
+    )
+    console.print(f"{played} of {slots:,} slots{where}, guard {'on' if config.guard else 'off'}.\n")
     console.print(terminal.table(_HEADINGS, rows, labels=2))
-    console.print("\nloss: weighted packets lost a slot. missed: late or dropped. !: over budget.")
+    console.print("\nloss: weighted packets lost a slot. at most: with 95% confidence.")
+    console.print("missed: packets late or dropped. !: over budget.")
 
 
-def verdict(policy: Score, rules: list[Score]) -> str:
-    """What a learned policy gains over the best rule that keeps every budget, if anything."""
-    outcome = "misses a budget" if policy.excess() else "keeps every budget"
-    own = f"The policy {outcome}, with loss {policy.loss:.3f}."
-    keeping = [rule for rule in rules if not rule.excess()]
-    if not keeping:
-        return f"{own} No rule keeps every budget."
-    best = min(keeping, key=lambda rule: rule.loss)
-    if policy.excess() or best.loss <= policy.loss * _AS_GOOD:
-        return f"{own} The rule {best.name} does as well or better, with loss {best.loss:.3f}."
-    return f"{own} The best rule that does so is {best.name}, with loss {best.loss:.3f}."
+def verdict(standard: Standard, policy: Score, method: str) -> str:
+    """Whether a trained policy passes, and what it gains over the best rule that does."""
+    faults, rule = standard.faults(policy), standard.best_rule
+    lines = [f"The policy {'fails' if faults else 'passes'}, with loss {policy.loss:.3f}."]
+    lines += [f"  {each.reason}." for each in faults]
+    if method != "csac":
+        lines.append(f"CSAC found nothing better than a rule, so the policy is a copy of {method}.")
+    if rule is None:
+        return "\n".join([*lines, "No rule passes."])
+    best = standard.rules[rule]
+    if faults or best.loss <= policy.loss * AS_GOOD:
+        lines.append(f"The rule {best.name} is as good or better, with loss {best.loss:.3f}.")
+    else:
+        lines.append(f"The best rule that passes is {best.name}, with loss {best.loss:.3f}.")
+    return "\n".join(lines)
 
 
-def _class_row(each: ClassReport) -> list[str]:
+def _class_row(each: ClassReport, bounds: Bounds) -> list[str]:
     over = each.budget is not None and each.violation_rate > each.budget
     return [
         "",
         each.name,
         f"{each.loss:.3f}",
         f"{'! ' if over else ''}{percent(each.violation_rate)}",
+        percent(bounds.upper if bounds.upper < 1 else None),
         percent(each.budget),
         percent(each.missed_fraction),
         f"{each.mean_delay_ms:.1f}",
-        f"{each.sent_per_slot:.1f}",
     ]

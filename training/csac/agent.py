@@ -2,6 +2,7 @@
 
 import copy
 import math
+from operator import add
 
 import torch
 from torch import Tensor
@@ -11,19 +12,19 @@ from training.csac import losses
 from training.csac.multipliers import Rates
 from training.csac.networks import Critics, GaussianActor, Standardiser
 from training.environment.batch import Transitions
-from training.settings import Settings
+from training.environment.task import Task
 
 
 class Agent:
-    """A learner for the task that `sample` is experience of."""
+    """A learner for a task. `sample` holds states, which fix the scaling of its inputs."""
 
-    def __init__(self, sample: Transitions, settings: Settings, seed: int) -> None:
-        classes, budgets = sample.actions.shape[1], sample.costs.shape[1]
-        self._settings = settings
+    def __init__(self, task: Task, sample: Floats, seed: int) -> None:
+        classes = len(task.config.classes)
+        self._settings = settings = task.settings
         self._entropy = settings.target_entropy * classes
         self._generator = generator = torch.Generator().manual_seed(seed)
-        self.actor = GaussianActor(Standardiser(sample.states), classes, settings.width, generator)
-        self.critics = Critics(self.actor, budgets, settings.width, generator)
+        self.actor = GaussianActor(Standardiser(sample), classes, settings.width, generator)
+        self.critics = Critics(self.actor, task, generator)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
         # Learned as a logarithm, which keeps it above zero.
         self._log_temperature = torch.tensor(
@@ -45,37 +46,38 @@ class Agent:
             optimiser.param_groups[0]["lr"] = rate
 
     @torch.no_grad()
-    def explore(self, states: Floats) -> Floats:
-        """A random action for each state (Eq. 9)."""
-        return self.actor.sample(torch.from_numpy(states), self._generator)[0].numpy()
+    def explore(self, states: Floats, steady: int) -> Floats:
+        """A random action for each state (Eq. 9), but the deterministic one for the first few."""
+        rows = torch.from_numpy(states)
+        return torch.cat(
+            [self.actor(rows[:steady]), self.actor.sample(rows[steady:], self._generator)[0]]
+        ).numpy()
 
     def update(self, batch: Transitions, multipliers: Rates) -> None:
         """Lines 15 to 19 of Algorithm 1."""
-        states, actions, rewards, costs, next_states = map(torch.from_numpy, batch)
-        self._update_critics(states, actions, self._targets_for(rewards, costs, next_states))
-        self._update_actor(states, torch.from_numpy(multipliers).float())
+        states, demands, actions, rewards, costs, *after = map(torch.from_numpy, batch)
+        targets = self._targets_for(rewards, costs, *after)
+        critic_losses = map(losses.critic_loss, self.critics(states, demands, actions), targets)
+        _descend(self._critic_optimiser, add(*critic_losses), self._critic_weights)
+        self._update_actor(states, demands, torch.from_numpy(multipliers).float())
         self._track_critics()
 
     @torch.no_grad()
-    def _targets_for(self, rewards: Tensor, costs: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+    def _targets_for(
+        self, rewards: Tensor, costs: Tensor, states: Tensor, demands: Tensor
+    ) -> tuple[Tensor, Tensor]:
         gamma = self._settings.gamma
         actions, log_probs = self.actor.sample(states, self._generator)
-        reward_values, cost_values = self.targets(states, actions)
+        reward_values, cost_values = self.targets(states, demands, actions)
         return (
             losses.reward_target(rewards, reward_values, log_probs, self.temperature, gamma),
             losses.cost_target(costs.T, cost_values, gamma),
         )
 
-    def _update_critics(
-        self, states: Tensor, actions: Tensor, targets: tuple[Tensor, Tensor]
-    ) -> None:
-        reward_loss, cost_loss = map(losses.critic_loss, self.critics(states, actions), targets)
-        _descend(self._critic_optimiser, reward_loss + cost_loss, self._critic_weights)
-
-    def _update_actor(self, states: Tensor, multipliers: Tensor) -> None:
+    def _update_actor(self, states: Tensor, demands: Tensor, multipliers: Tensor) -> None:
         """The actor and the temperature share no gradient, so one backward pass serves both."""
         actions, log_probs = self.actor.sample(states, self._generator)
-        rewards, costs = self.critics(states, actions)
+        rewards, costs = self.critics(states, demands, actions)
         loss = losses.actor_loss(log_probs, rewards, costs, self.temperature, multipliers)
         loss += losses.temperature_loss(self._log_temperature.exp(), log_probs, self._entropy)
         _descend(self._actor_optimiser, loss, self._actor_weights)

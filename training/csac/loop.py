@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from training.csac.agent import Agent
-from training.csac.multipliers import Multipliers
+from training.csac.multipliers import Multipliers, Rates
 from training.csac.replay import Replay
 from training.environment.batch import Environments
 from training.environment.task import Task
@@ -23,28 +23,31 @@ class Learner(NamedTuple):
     multipliers: Multipliers
 
 
-def learn(task: Task, seed: int) -> Iterator[Learner]:
+def learn(task: Task, missable: Rates, seed: int) -> Iterator[Learner]:
     """Train an agent, yielding after every step. The seed fixes all of it."""
     settings, rng = task.settings, np.random.default_rng(seed)
     traffic_seed, agent_seed = rng.integers(1 << 63, size=2).tolist()
     count = min(settings.environments, runs_that_fit(task.config))
     environments = Environments(task, count, traffic_seed)
     replay = Replay(settings.replay_size, rng)
-    multipliers = Multipliers(task.budgets, settings)
+    multipliers = Multipliers(task.budgets, missable, settings)
 
     for _ in range(settings.warmup_steps):
         actions = rng.uniform(-1, 1, (count, len(task.config.classes))).astype(np.float32)
         replay.add(environments.step(actions)[0])
         if environments.truncated:
             environments.reset()
-    agent = Agent(replay.held, settings, agent_seed)
+    agent = Agent(task, replay.held.states, agent_seed)
+    # Budgets have to hold for the deterministic actor, so its own runs move the multipliers.
+    steady = environments.steady
+    judged = slice(steady or None), task.budgeted
 
     for step in range(1, settings.steps + 1):
-        transitions, outcomes = environments.step(agent.explore(environments.states))
+        transitions, outcomes = environments.step(agent.explore(environments.states, steady))
         replay.add(transitions)
+        multipliers.update(outcomes[judged], environments.truncated)
         if environments.truncated:
             environments.reset()
-        multipliers.update(transitions.costs, task.active(outcomes))
         decay = 1 - (1 - _FINAL_RATE_SHARE) * step / settings.steps
         agent.set_learning_rate(settings.learning_rate * decay)
         for _ in range(settings.updates_per_step):

@@ -3,41 +3,61 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.core.records import Floats
+from gateway.core.records import Records
 from training.settings import Settings
 
 Rates = NDArray[np.float64]
 
-_MEMORY_STEPS = 50
-_LEAST_MULTIPLIER = 1e-3  # scaling could never bring one back from zero
+_MEMORY_STEPS = 100
+_LEAST_MULTIPLIER = 0.05  # a violation that gains nothing is still worth avoiding
+_FASTEST_FALL = 0.25
 _LEAST_TARGET = 1e-6  # keeps the relative error of a zero budget finite
 
 
-def next_multipliers(values: Rates, rates: Rates, targets: Rates, step: float, cap: float) -> Rates:
-    """Eq. 21-22, on a logarithmic scale and a relative error, so one step suits any budget."""
-    errors = np.clip(rates / np.maximum(targets, _LEAST_TARGET) - 1, -1, 1)
-    return np.clip(values * np.exp(step * errors), _LEAST_MULTIPLIER, cap)
+def next_multipliers(values: Rates, used: Rates, step: float, cap: float) -> Rates:
+    """Eq. 21-22 on a logarithmic scale, by the share of its target that each class has `used`.
+
+    So one step size suits budgets of any size. It falls more slowly than it rises, because a class
+    shows no violations at all until its price is too low, and then a great many.
+    """
+    return np.clip(
+        values * np.exp(step * np.clip(used - 1, -_FASTEST_FALL, 1)), _LEAST_MULTIPLIER, cap
+    )
+
+
+def published_multipliers(
+    values: Rates, costs: Rates, allowed: Rates, step: float, cap: float
+) -> Rates:
+    """Eq. 21-22 as published: by an episode's violations, less those that it was allowed."""
+    return np.clip(values + step * (costs - allowed), 0, cap)
 
 
 class Multipliers:
-    """Follows each class's recent violation rate, and moves its multiplier after every step."""
+    """Follows each budgeted class's recent record, and moves its multiplier to match."""
 
-    def __init__(self, budgets: Rates, settings: Settings) -> None:
+    def __init__(self, budgets: Rates, missable: Rates, settings: Settings) -> None:
+        """`missable` is the missed fraction that each class is allowed."""
         self.values = np.full(len(budgets), settings.initial_multiplier)
-        self._targets = budgets * settings.budget_share
-        self._step, self._cap = settings.multiplier_rate, settings.max_multiplier
-        self._violations, self._active = np.zeros((2, len(budgets)))
+        self._targets = np.stack([budgets, missable]) * settings.budget_share
+        self._settings = settings
+        # Violations and missed packets, over active slots and offered packets.
+        self._bad, self._all = np.zeros((2, 2, len(budgets)))
 
-    @property
-    def rates(self) -> Rates:
-        """Violations over active slots, in recent steps."""
-        return np.asarray(self._violations / np.maximum(self._active, 1))
+    def update(self, outcomes: Records, episode_ended: bool) -> None:
+        """Take in one slot's outcomes, by environment and budgeted class."""
+        settings = self._settings
+        step, cap = settings.multiplier_rate, settings.max_multiplier
+        self._bad += [outcomes["violation"].sum(0), (outcomes["late"] + outcomes["lost"]).sum(0)]
+        self._all += [outcomes["active"].sum(0), outcomes["offered"].sum(0)]
+        if settings.multiplier_update == "step":
+            used = self._bad / np.maximum(self._all, 1) / np.maximum(self._targets, _LEAST_TARGET)
+            self.values = next_multipliers(self.values, used.max(0), step, cap)
+            self._keep(1 - 1 / _MEMORY_STEPS)
+        elif episode_ended:
+            costs, allowed = self._bad[0] / len(outcomes), self._targets[0] * settings.episode_slots
+            self.values = published_multipliers(self.values, costs, allowed, step, cap)
+            self._keep(0)
 
-    def update(self, costs: Floats, active: Floats) -> None:
-        """Take in one slot of every environment."""
-        kept = 1 - 1 / _MEMORY_STEPS
-        self._violations = kept * self._violations + costs.sum(0)
-        self._active = kept * self._active + active.sum(0)
-        self.values = next_multipliers(
-            self.values, self.rates, self._targets, self._step, self._cap
-        )
+    def _keep(self, share: float) -> None:
+        self._bad *= share
+        self._all *= share

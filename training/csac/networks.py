@@ -7,6 +7,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from gateway.core.records import Floats
+from training.environment.task import Task
 
 TWINS = 2  # the reward critics, which come first in the stack
 
@@ -91,18 +92,42 @@ def squash(means: Tensor, log_stds: Tensor, noise: Tensor) -> tuple[Tensor, Tens
     return raw.tanh(), (gaussian - slope).sum(-1)
 
 
+def allocate(demands: Tensor, actions: Tensor, beta: float, by_claim: bool) -> Tensor:
+    """What each class would be sent if units could be split: Eq. 10-12, but differentiable.
+
+    Each gets its weight times one level, or its backlog if that is less. Supposing that the classes
+    which fill first are full gives a level that is never too high, so the true one is the highest.
+    """
+    waiting, capacity = demands[:, :-1], demands[:, -1:]
+    weights = (beta * actions).exp()
+    weights = weights * (torch.minimum(waiting, capacity) if by_claim else waiting.sign()) + 1e-9
+    order = (waiting / weights.detach()).argsort(-1, descending=True)
+    spare = capacity - waiting.sum(-1, keepdim=True) + waiting.gather(-1, order).cumsum(-1)
+    level = (spare / weights.gather(-1, order).cumsum(-1)).amax(-1, keepdim=True)
+    return torch.minimum(waiting, level * weights)
+
+
 class Critics(nn.Module):
     """The twin reward critics, and a cost critic for each budget."""
 
-    def __init__(
-        self, actor: GaussianActor, budgets: int, width: int, generator: Generator
-    ) -> None:
+    def __init__(self, actor: GaussianActor, task: Task, generator: Generator) -> None:
         super().__init__()
         self.standardiser = actor.standardiser
-        inputs = len(actor.standardiser.centre) + actor.classes
-        self.body = Stack(TWINS + budgets, [inputs, width, width, 1], generator)
+        self._settings, self._scales = task.settings, torch.from_numpy(task.unit_scales)
+        views = 2 if task.settings.critic_sees == "allocation" else 1
+        inputs, width = len(task.inputs) + views * actor.classes, task.settings.width
+        self.body = Stack(TWINS + len(task.budgeted), [inputs, width, width, 1], generator)
 
-    def forward(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, states: Tensor, demands: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """Reward values and cost values, each by critic and then by row of the batch."""
-        values = self.body(torch.cat([self.standardiser(states), actions], -1)).squeeze(-1)
+        inputs = torch.cat([self.standardiser(states), *self._view(demands, actions)], -1)
+        values = self.body(inputs).squeeze(-1)
         return values[:TWINS], values[TWINS:]
+
+    def _view(self, demands: Tensor, actions: Tensor) -> list[Tensor]:
+        """The action, or what it leaves in each queue, so no critic has to learn the mapper."""
+        if self._settings.critic_sees == "action":
+            return [actions]
+        waiting = demands[:, :-1]
+        left = waiting - allocate(demands, actions, self._settings.beta, self._settings.by_claim)
+        return [left * (2 / waiting.clamp(min=1)), (left * (4 / self._scales)).clamp(max=8)]

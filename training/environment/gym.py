@@ -41,7 +41,7 @@ class GatewayEnv(gymnasium.Env[Floats, Floats]):
         info = {
             "cost": float(played.costs.sum()),
             "costs": played.costs[0],
-            "active": self.task.active(outcomes)[0],
+            "active": outcomes["active"][0, self.task.budgeted],
             "lost": outcomes["lost"][0].copy(),
         }
         return played.next_states[0], float(played.rewards[0]), False, self._batch.truncated, info

@@ -1,6 +1,7 @@
 """What a learner sees and is judged by: state, reward and costs, all scaled to the site."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gateway.config import ClassConfig, Config
 from gateway.config.traffic import MmppTraffic
@@ -22,30 +23,45 @@ class Task:
             Series(feature=feature, window=settings.window, scales=self._scales(feature))
             for feature in settings.features
         ]
-        self.metadata = Metadata(state=state, beta=settings.beta, site=Site.of(config))
+        self.metadata = Metadata(
+            state=state, beta=settings.beta, by_claim=settings.by_claim, site=Site.of(config)
+        )
         self.inputs = layout(state)
         classes = config.classes
-        self.budgeted = [index for index, each in enumerate(classes) if each.budget is not None]
+        budgeted = [index for index, each in enumerate(classes) if each.budget is not None]
+        self.budgeted = budgeted if settings.multiplier_update != "never" else []
         self.budgets = np.array([classes[index].budget for index in self.budgeted], float)
-        weights = np.array([each.weight for each in classes])
-        offered = np.array([_mean_pps(each) for each in classes]) * config.slot_ms / 1000
-        self._penalties = settings.reward_scale * weights / max(weights @ offered, weights.min())
+        self.unit_scales = np.array(self._scales("units"), np.float32)
+        self._weights = np.array([each.weight for each in classes])
+        self._offered = np.array([_mean_pps(each) for each in classes]) * config.slot_ms / 1000
 
     def reward(self, outcomes: Records) -> Floats:
-        """In place of Eq. 13: minus each run's weighted losses.
-
-        Sent = arrived - lost - queue growth, so in the long run this ranks policies as throughput
-        does, without the noise of the capacity draw.
-        """
-        return np.asarray(-(outcomes["lost"] @ self._penalties), np.float32)
+        """For each run, by whichever measure the settings name."""
+        by_loss = self.settings.reward == "loss"
+        rewards = self._minus_loss(outcomes) if by_loss else self._throughput(outcomes)
+        return np.asarray(self.settings.reward_scale * rewards, np.float32)
 
     def costs(self, outcomes: Records) -> Floats:
-        """Eq. 6, for each run and budgeted class: 1 if the slot was a violation."""
-        return np.asarray(outcomes["violation"][:, self.budgeted], np.float32)
+        """For each run and budgeted class: Eq. 6, and a charge for the packets that it hides."""
+        outcomes, offered = outcomes[:, self.budgeted], self._offered[self.budgeted]
+        missed = np.minimum((outcomes["late"] + outcomes["lost"]) / np.maximum(offered, 1), 4)
+        return np.asarray(outcomes["violation"] + self.settings.missed_cost * missed, np.float32)
 
-    def active(self, outcomes: Records) -> Floats:
-        """For each run and budgeted class, 1 if the slot counts towards its violation rate."""
-        return np.asarray(outcomes["active"][:, self.budgeted], np.float32)
+    def _minus_loss(self, outcomes: Records) -> NDArray[np.float64]:
+        """Sent = arrived - lost - queue growth. So in the long run this ranks policies as
+        throughput does, without the noise of the capacity draw.
+        """
+        usual = max(self._weights @ self._offered, self._weights.min())
+        return np.asarray(-(outcomes["lost"] @ self._weights) / usual)
+
+    def _throughput(self, outcomes: Records) -> NDArray[np.float64]:
+        """Eq. 13-15, with C1 = C2 = C3 = 1, k0 = 2, and priority weights from D down to 1."""
+        deadlines_ms = np.array([each.deadline_ms or np.inf for each in self.config.classes])
+        overdue_ms = np.clip(outcomes["delay_ms"] - deadlines_ms, 0, 2 * deadlines_ms)
+        overdue_ms[:, self.budgeted] = 0  # chi: a constrained class is left to its multiplier
+        priorities = np.arange(len(deadlines_ms), 0, -1)
+        utility = (outcomes["sent"] - overdue_ms - outcomes["lost"]) @ priorities
+        return np.asarray(utility / max(1, priorities @ self._offered))
 
     def _scales(self, feature: FeatureName) -> list[float]:
         if feature == "capacity":  # Eq. 8

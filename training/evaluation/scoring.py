@@ -1,7 +1,8 @@
 """Runs a policy through a trial, and adds up what happened."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +10,11 @@ from gateway.config import Config
 from gateway.core.records import CORE, TOTALS, Records, Rule
 from gateway.policy.loading import Policy, load_policy, policy_name
 from gateway.report import ClassReport, summarise
+from training.evaluation.confidence import Bounds, Spread
 from training.evaluation.trial import Trial
 from training.simulation.simulator import Simulator
 
-EVERY_RULE = [rule for rule in Rule if rule != Rule.ACTOR]
+EVERY_RULE: list[Rule] = [rule for rule in Rule if rule != Rule.ACTOR]
 
 _STRETCH_SLOTS = 200  # outcomes are held for no longer than this
 
@@ -24,14 +26,8 @@ class Score:
     name: str
     loss: float
     classes: list[ClassReport]
-
-    def excess(self, share: float = 1.0) -> float:
-        """The violation rates beyond `share` of each budget, summed: 0 if all are kept."""
-        return sum(
-            max(0.0, each.violation_rate - share * each.budget)
-            for each in self.classes
-            if each.budget is not None
-        )
+    bounds: list[Bounds]  # on each class's violation rate
+    delay_counts: list[list[int]]  # of each class's packets, in the core's histogram
 
 
 def contenders(config: Config, names: list[str]) -> list[Policy]:
@@ -46,19 +42,30 @@ def score(
     config: Config,
     policy: Policy,
     trial: Trial,
-    on_slots: Callable[[int], object] = lambda slots: None,
+    on_outcomes: Callable[[Records], object] = lambda outcomes: None,
 ) -> Score:
-    """Simulate `config` as it is, guard and all. `on_slots` is told as slots are played."""
+    """Simulate `config` as it is, guard and all. `on_outcomes` is shown each stretch of slots."""
     total, slots = np.zeros(1, CORE), trial.shape(config)[1]
+    spread = Spread(len(config.classes))
     for conditions in trial.batches(config):
         simulator = Simulator(config, conditions)
         for done in range(0, slots, _STRETCH_SLOTS):
-            stretch = min(_STRETCH_SLOTS, slots - done)
-            simulator.run(policy, stretch)
-            on_slots(stretch * conditions.runs)
+            on_outcomes(simulator.run(policy, min(_STRETCH_SLOTS, slots - done)))
         _add(total, simulator.cores, slots)
+        by_run = simulator.cores["queues"]["totals"][:, : len(config.classes)]
+        spread.add(by_run["violation_slots"], by_run["active_slots"])
     classes = summarise(config, total)
-    return Score(policy_name(policy), sum(each.loss for each in classes), classes)
+    loss = sum(each.loss for each in classes)
+    delays = total["queues"]["totals"]["delays"][0, : len(classes)].tolist()
+    return Score(policy_name(policy), loss, classes, spread.bounds(), delays)
+
+
+def as_json(result: Score) -> dict[str, Any]:
+    classes = [
+        asdict(each) | {"violation_rate_upper": bounds.upper}
+        for each, bounds in zip(result.classes, result.bounds, strict=True)
+    ]
+    return {"name": result.name, "loss": result.loss, "classes": classes}
 
 
 def _add(total: Records, cores: Records, slots: int) -> None:

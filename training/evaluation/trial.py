@@ -7,28 +7,32 @@ import numpy as np
 
 from gateway.config import Config
 from gateway.config.links import TraceLink
-from training.simulation.conditions import Conditions
+from training.simulation.conditions import Conditions, Part
 from training.simulation.simulator import runs_that_fit
 
 _MOST_RUNS = 500
+
+
+def has_traces(config: Config) -> bool:
+    return isinstance(config.link, TraceLink)
 
 
 @dataclass(frozen=True)
 class Trial:
     """Episodes from empty queues. The same trial of the same site is always the same traffic.
 
-    A capacity trace is played from its start as one run, as long as all the episodes together,
-    unless `scattered` starts each episode at its own place in it.
+    A whole trace is played from its start as one run, as long as all the episodes together. In a
+    `part` of one, each episode starts at its own place.
     """
 
     episodes: int
     slots: int
     seed: int
-    scattered: bool = False
+    part: Part = "whole"
 
     def shape(self, config: Config) -> tuple[int, int]:
         """How many runs there are, and how many slots each lasts."""
-        if isinstance(config.link, TraceLink) and not self.scattered:
+        if has_traces(config) and self.part == "whole":
             return 1, self.episodes * self.slots
         return self.episodes, self.slots
 
@@ -37,7 +41,8 @@ class Trial:
         rng = np.random.default_rng(self.seed)
         runs, most = self.shape(config)[0], min(_MOST_RUNS, runs_that_fit(config))
         for done in range(0, runs, most):
-            conditions = Conditions(config, min(most, runs - done), int(rng.integers(1 << 63)))
-            if self.scattered:
+            count, seed = min(most, runs - done), int(rng.integers(1 << 63))
+            conditions = Conditions(config, count, seed, part=self.part)
+            if self.part != "whole":
                 conditions.scatter()
             yield conditions

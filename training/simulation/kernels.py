@@ -51,11 +51,23 @@ def observe(cores: Records, inputs: Records, states: Floats) -> None:
 
 
 @kernel
-def weigh(cores: Records, actions: Floats, beta: float) -> bool:
+def weigh(cores: Records, actions: Floats, beta: float, by_claim: bool) -> bool:
     finite = True
     for run in range(len(cores)):
-        finite &= plan.weigh(cores[run], actions[run], beta)
+        finite &= plan.weigh(cores[run], actions[run], beta, by_claim)
     return finite
+
+
+@kernel
+def consult(cores: Records, rings: Records, rule: int, units: Floats, counts: Ints) -> None:
+    """Fill in the units that a rule would give each class in the open slot, and change nothing."""
+    for run in range(len(cores)):
+        core = cores[run]
+        serving, core.rule = core.rule, rule
+        plan.plan(core, rings[run], counts)
+        core.rule = serving
+        for index in range(core.classes):
+            units[run, index] = core.queues[index].plan.units
 
 
 @kernel

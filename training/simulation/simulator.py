@@ -49,12 +49,24 @@ class Simulator:
         kernels.observe(self.cores, inputs, states)
         return states
 
-    def step(self, actions: Floats, beta: float) -> Records:
+    def demands(self) -> Floats:
+        """For each run, the units that each class has waiting, and then the slot's capacity."""
+        waiting = self.cores["queues"]["units"][:, : len(self._counts)]
+        return np.column_stack([waiting, self.cores["capacity"]]).astype(np.float32)
+
+    def consult(self, rule: Rule) -> Floats:
+        """The units that a rule would give each class of each run, in the open slot."""
+        units = np.empty((len(self.cores), len(self._counts)), np.float32)
+        kernels.consult(self.cores, self._rings, rule.value, units, self._counts)
+        return units
+
+    def step(self, actions: Floats, beta: float, by_claim: bool = False) -> Records:
         """Play one slot with an action for each run. Returns outcomes by run and class."""
         if actions.shape != (len(self.cores), len(self._counts)):
             raise ValueError(f"expected an action for each run and class, not {actions.shape}")
         self._use(Rule.ACTOR)
-        if not kernels.weigh(self.cores, np.ascontiguousarray(actions, np.float32), float(beta)):
+        actions = np.ascontiguousarray(actions, np.float32)
+        if not kernels.weigh(self.cores, actions, float(beta), by_claim):
             raise PolicyError("the policy answered with NaN or infinity")
         return self._advance(1)[0]
 
@@ -66,7 +78,7 @@ class Simulator:
         outcomes = self._blank(slots)
         for row in range(slots):
             actions = policy.act(self.observe(policy.inputs))
-            outcomes[row] = self.step(actions, policy.metadata.beta)
+            outcomes[row] = self.step(actions, policy.metadata.beta, policy.metadata.by_claim)
         return outcomes
 
     def _use(self, rule: Rule) -> None:

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from gateway.config import load_config
+from gateway.core.records import Rule
+from training.commands.display import verdict
+from training.evaluation.acceptance import Standard
+from training.evaluation.confidence import Spread
+from training.evaluation.trial import Trial
+from training.settings import simulated
+from training.simulation.conditions import Conditions
+
+
+@pytest.mark.parametrize(("cluster", "rate"), [(1, 0.01), (20, 0.01), (8, 0.0002)])
+def test_the_upper_bound_covers_the_true_rate_however_violations_cluster(cluster, rate):
+    rng, trials = np.random.default_rng(0), 2_000  # each column stands for one whole trial
+    clusters = rng.poisson(5_000 * rate / cluster, (64, trials))
+    violations = clusters + rng.negative_binomial(np.maximum(clusters, 1), 1 / cluster) * (
+        clusters > 0
+    )
+    spread = Spread(trials)
+    for half in np.split(violations, 2):
+        spread.add(half, np.full_like(half, 5_000))
+    uppers = np.array([each.upper for each in spread.bounds()])
+    assert 0.935 < (uppers >= rate).mean() < 0.999
+
+
+def test_no_violations_still_give_a_bound_above_zero():
+    spread = Spread(1)
+    spread.add(np.zeros((50, 1)), np.full((50, 1), 20))
+    assert 0.003 < spread.bounds()[0].upper < 0.05
+
+
+def test_only_rules_that_pass_are_credited(scenario):
+    standard = Standard(simulated(scenario("three-budgets"), guard=False), Trial(16, 1_000, 0))
+    edf, strict, dynamic = (standard.rules[each] for each in (Rule.EDF, Rule.STRICT, Rule.DYNAMIC))
+    assert standard.best_rule == Rule.EDF
+    assert "edf is as good or better" in verdict(standard, edf, "csac")
+    assert "a copy of strict" in verdict(standard, strict, "strict")
+    failed = verdict(standard, dynamic, "csac")
+    assert "fails" in failed
+    assert "alarm's violation rate is" in failed
+    assert "of alarm's packets are late or dropped, where 1.00% is allowed" in failed
+
+
+def test_a_class_may_miss_as_much_as_it_would_under_strict(write_site):
+    burst = 'traffic = { model = "periodic", rate_pps = 1_000 }\nbuffer_packets = 5'
+    config = load_config(write_site(f"deadline_ms = 20\nbudget = 0.01\n{burst}"))
+    standard = Standard(config, Trial(8, 100, 0))
+    assert standard.missable(0) == 0.5
+    assert standard.best_rule == Rule.STRICT
+
+
+def test_learning_and_judging_see_different_blocks_of_a_trace(write_site, tmp_path):
+    """In its nth 10 s, this link has n + 1 chances in each 10 ms."""
+    stamps = [ms + 1 for ms in range(0, 70_000, 10) for _ in range(ms // 10_000 + 1)]
+    (tmp_path / "link.up").write_text("\n".join(map(str, [*stamps, 70_005])))
+    config = load_config(write_site(link='source = "trace", file = "link.up"'))
+
+    def blocks(part):
+        conditions = Conditions(config, 4, 0, part=part)
+        conditions.scatter()
+        return set(np.round(conditions.draw(5_000).capacity[1:] / 1_500).flat)
+
+    assert blocks("odd") == {2, 4, 6}
+    assert blocks("even") - {2} == {1, 3, 5, 7}  # the trace's last chance wraps into its first slot

@@ -1,0 +1,47 @@
+"""What the commands have in common: arguments, optional packages, and a training run."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gateway.errors import ConfigError, GatewayError
+from gateway.files import check_writable
+
+if TYPE_CHECKING:
+    from training.plan import Plan
+    from training.trainer import Trained
+
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same result.")]
+
+
+def check_output(output: Path, *inputs: Path) -> None:
+    """Refuse now what could not, or should not, be written after a long run."""
+    check_writable(output)
+    if output.exists() and any(output.samefile(each) for each in inputs if each.exists()):
+        raise ConfigError(f"cannot write {output}: it is an input; name another file")
+
+
+def require_extra(purpose: str, *modules: str) -> None:
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise GatewayError(
+            f"{purpose} needs the `train` extra, without which there is no {' or '.join(missing)}. "
+            "From a clone of csac-gateway, run:\n"
+            "  pip install torch --index-url https://download.pytorch.org/whl/cpu\n"
+            '  pip install ".[train]"\n'
+            "The first line gets PyTorch for the CPU, which spares several GB of CUDA."
+        )
+
+
+def train_with_progress(plan: "Plan", name: str) -> "Trained":
+    from training import trainer
+    from training.commands import display
+
+    with display.progress("training", plan.task.settings.steps, log=True) as bar:
+
+        def on_step(best: trainer.Checkpoint | None) -> None:
+            state = ", not passing" if best and best.rank[0] else ""
+            bar.advance(1, f"best so far: loss {best.validation.loss:.2f}{state}" if best else "")
+
+        return trainer.train(plan, name, on_step)

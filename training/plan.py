@@ -1,0 +1,33 @@
+"""What a training run will do, worked out without torch, so that a hopeless one ends at once."""
+
+from dataclasses import dataclass
+
+from numpy.random import SeedSequence
+
+from gateway.config import Config
+from training.environment.task import Task
+from training.evaluation.acceptance import require_feasible
+from training.evaluation.trial import Trial
+from training.settings import read_settings
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Learning, validation and the final test each have traffic of their own."""
+
+    task: Task
+    seed: int
+    learning_seed: int
+    validation: Trial
+    test: Trial
+
+
+def plan_training(config: Config, seed: int) -> Plan:
+    """Raises `GatewayError` if a budget cannot be kept by any policy."""
+    settings = read_settings(config)
+    task = Task(config, settings)
+    learning, validating, testing = map(int, SeedSequence(seed).generate_state(3))
+    validation = Trial(2 * settings.trial_runs, settings.trial_slots // 4, validating, "odd")
+    test = Trial(settings.trial_runs, settings.trial_slots, testing, "even")
+    require_feasible(task.config, validation)
+    return Plan(task, seed, learning, validation, test)
