@@ -15,8 +15,8 @@ import typer
 from gateway import load_config
 from gateway.policy.loading import load_policy
 from training.evaluation.scoring import score
-from training.evaluation.trial import Trial, has_traces
-from training.settings import simulated
+from training.evaluation.trial import Trial
+from training.simulation.site import has_traces, simulated
 
 SITES = sorted(Path(__file__).with_name("sites").glob("*.toml"))
 FRESH = Trial(2_000, 200, seed=20_270_102)

@@ -20,9 +20,10 @@ from gateway.policy.actor import Actor
 from training.csac.loop import learn
 from training.environment.task import Task
 from training.export import export
-from training.settings import Settings, simulated
+from training.settings import Settings
 from training.simulation.conditions import Conditions
 from training.simulation.simulator import Simulator
+from training.simulation.site import simulated
 
 CONFIG = simulated(load_config(SHIPPED / "paper.toml"), guard=False)
 EPISODES, SLOTS = 100, 200

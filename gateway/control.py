@@ -1,4 +1,7 @@
-"""Talks to a running daemon: a line of JSON each way, over a socket in its `state_dir`."""
+"""Talks to a running daemon: a line of JSON each way, over a socket in its `state_dir`.
+
+Either may be followed by a file, whose length it then gives as `content`.
+"""
 
 import json
 import os
@@ -25,7 +28,7 @@ def request(
 ) -> dict[str, Any]:
     """Have the daemon that runs `config_file` carry out a command. Raises `GatewayError`."""
     folder = find_state_dir(config_file)
-    if content is not None:  # it follows the line, as it is
+    if content is not None:
         arguments["content"] = len(content)
     try:
         with socket.socket(socket.AF_UNIX) as connection:
@@ -36,7 +39,7 @@ def request(
             if content:
                 connection.sendall(content)
             with connection.makefile("rb") as stream:
-                line = stream.readline()
+                line, attached = stream.readline(), stream.read()
     except (FileNotFoundError, ConnectionRefusedError):
         raise NotRunning(
             f"no gateway is running for {config_file} (looked in {folder}); "
@@ -52,6 +55,10 @@ def request(
     if "error" in reply:
         kind = ConfigError if reply["exit_status"] == ConfigError.exit_status else GatewayError
         raise kind(reply["error"])
+    if "content" in reply:
+        if reply["content"] != len(attached):
+            raise GatewayError("the gateway stopped before it had answered in full")
+        reply["content"] = attached
     return reply
 
 

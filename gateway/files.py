@@ -8,11 +8,13 @@ from pathlib import Path
 from gateway.errors import ConfigError, GatewayError
 
 
-def check_writable(file: Path) -> None:
-    """Refuse now a path that `write_atomically` would fail on after a long run."""
+def check_output(file: Path, *inputs: Path) -> None:
+    """Refuse now a path that `write_atomically` would fail on, or should not replace."""
     try:
         if file.exists() and not file.is_file():
-            raise ConfigError(f"cannot write {file}: not a regular file; name one, as policy.onnx")
+            raise ConfigError(f"cannot write {file}: not a regular file; name one")
+        if file.exists() and any(file.samefile(each) for each in inputs if each.exists()):
+            raise ConfigError(f"cannot write {file}: it is an input; name another file")
         probe = _beside(file.resolve())
         probe.touch(exist_ok=False)
         probe.unlink()

@@ -49,7 +49,7 @@ class Scheduler:
         _load_kernels()
         self.config = config
         self._cores, rings = build.allocate(config, 1)
-        self._core, self._ring = self._cores[0], rings[0]
+        self.core, self._ring = self._cores[0], rings[0]  # `core` is for kernels to read
         queues = self._cores["queues"][0, : len(config.classes)]
         self._refused = queues["slot"]["refused"]
         self._packets, self._bytes = queues["packets"], queues["bytes"]
@@ -98,7 +98,7 @@ class Scheduler:
         """
         if not 0 <= capacity <= _MAX_CAPACITY:
             raise ValueError(f"capacity should be from 0 to {_MAX_CAPACITY:g}, not {capacity}")
-        waiting = calls.start_slot(self._core, self._ring, now_ns, float(capacity), self._counts)
+        waiting = calls.start_slot(self.core, self._ring, now_ns, float(capacity), self._counts)
         self.inference_ns = None
         if waiting and self._actor:
             self.deciding = True
@@ -112,7 +112,7 @@ class Scheduler:
 
     def plan(self) -> list[int]:
         """How many packets each class should send now, from the head of its queue."""
-        plan.plan(self._core, self._ring, self._counts)
+        plan.plan(self.core, self._ring, self._counts)
         quotas: list[int] = self._counts.tolist()
         return quotas
 
@@ -125,7 +125,7 @@ class Scheduler:
         if len(sent) != len(self._counts):
             raise ValueError(f"expected a count for each of {len(self._counts)} classes")
         self._counts[:] = sent
-        return calls.commit(self._core, self._ring, self._counts, now_ns)
+        return calls.commit(self.core, self._ring, self._counts, now_ns)
 
     def resume(self, index: int) -> None:
         """Let a class whose consumer refused take part in this slot's plans again."""
@@ -135,7 +135,7 @@ class Scheduler:
 
     def passable(self, index: int, sizes: Sequence[int] | Ints, now_ns: int) -> int:
         """How many of these arrivals, from the first, `send_early` lets go at once."""
-        return calls.passable(self._core, index, np.ascontiguousarray(sizes, np.int64), now_ns)
+        return calls.passable(self.core, index, np.ascontiguousarray(sizes, np.int64), now_ns)
 
     def admit(
         self, index: int, sizes: Sequence[int] | Ints, now_ns: int, passed: int = 0
@@ -145,13 +145,13 @@ class Scheduler:
         if len(sizes) > len(self._kept):
             self._kept = np.zeros(2 * len(sizes), bool)
         received, dropped, evicted = calls.admit(
-            self._core, self._ring, index, sizes, now_ns, passed, self._kept
+            self.core, self._ring, index, sizes, now_ns, passed, self._kept
         )
         return Admission(received, dropped, evicted, self._kept[:received])
 
     def reject(self, index: int, reason: Drop, packets: int, size: int) -> None:
         """Count packets, of `size` bytes in all, that were dropped before they could be offered."""
-        calls.reject(self._core, index, reason.value, packets, size)
+        calls.reject(self.core, index, reason.value, packets, size)
 
     def room(self, index: int) -> tuple[int, int]:
         """The packets and the bytes that a class's buffer can still take."""
@@ -172,7 +172,7 @@ class Scheduler:
 
     def end_slot(self) -> None:
         """End the current slot without starting another, so that a last report includes it."""
-        slot.close_slot(self._core, self._ring)
+        slot.close_slot(self.core, self._ring)
 
     def snapshot(self) -> Records:
         """A copy of the core's record, as it stood between two calls."""
@@ -195,9 +195,9 @@ class Scheduler:
     def _decide(self, actor: Actor) -> None:
         # Processor time, so that a busy or suspended machine is not blamed on the policy.
         started_ns = time.thread_time_ns()
-        state.observe(self._core, actor.inputs, self._state[0])
+        state.observe(self.core, actor.inputs, self._state[0])
         action, metadata = actor.act(self._state)[0], actor.metadata
-        if not plan.weigh(self._core, action, metadata.beta, metadata.by_claim):
+        if not plan.weigh(self.core, action, metadata.beta, metadata.by_claim):
             raise PolicyError("it answered with NaN or infinity")
         self.inference_ns = time.thread_time_ns() - started_ns
         if self.inference_ns <= self.config.slot_ns:

@@ -62,5 +62,11 @@ def percent(fraction: float | None) -> str:
     return "<0.01%" if 0 < fraction < 0.00005 else f"{fraction:.2%}"
 
 
+def remark(lines: Iterable[str]) -> None:
+    """Say something beside a command's result."""
+    for line in lines:
+        print(line, file=sys.stderr)
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))

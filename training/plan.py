@@ -28,6 +28,7 @@ def plan_training(config: Config, seed: int) -> Plan:
     task = Task(config, settings)
     learning, validating, testing = map(int, SeedSequence(seed).generate_state(3))
     validation = Trial(2 * settings.trial_runs, settings.trial_slots // 4, validating, "odd")
-    test = Trial(settings.trial_runs, settings.trial_slots, testing, "even")
-    require_feasible(task.config, validation)
+    test = Trial.held_out(task.config, settings.trial_runs, settings.trial_slots, testing)
+    # Many runs over one stretch of recorded traffic would overstate the evidence.
+    require_feasible(task.config, test if test.end_to_end else validation)
     return Plan(task, seed, learning, validation, test)

@@ -5,11 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from gateway.config import Config
-from gateway.config.links import FixedLink, MeasuredLink, ReportedLink, TraceLink, UniformLink
+from gateway.config.links import FixedLink, TraceLink, UniformLink
 from gateway.config.loading import validate
 from gateway.config.values import Table
 from gateway.core.records import MAX_WINDOW
-from gateway.errors import ConfigError
 from gateway.policy.metadata import FeatureName
 
 SimulatedLink = Annotated[FixedLink | UniformLink | TraceLink, Field(discriminator="source")]
@@ -88,19 +87,3 @@ class Settings(Table):
 def read_settings(config: Config) -> Settings:
     """A site's hyperparameters. Raises `ConfigError`."""
     return validate(Settings, config.training, config.file, within="training")
-
-
-def simulated(config: Config, guard: bool) -> Config:
-    """The site as it is simulated: with a link that can be drawn, and the guard only if `guard`."""
-    link, stand_in = config.link, read_settings(config).link
-    if isinstance(link, ReportedLink | MeasuredLink):
-        suffix = "mbps" if link.counts_bytes else "pps"
-        if stand_in is None or stand_in.counts_bytes != link.counts_bytes:
-            raise ConfigError(
-                f"{config.file}: training.link: a {link.source} link cannot be simulated without "
-                f"one that also counts {config.unit}; under [training], write, say, "
-                f'link = {{ source = "uniform", min_{suffix} = 5, max_{suffix} = 20 }}'
-            )
-        overhead = stand_in.overhead_bytes or link.overhead_bytes
-        link = stand_in.model_copy(update={"overhead_bytes": overhead})
-    return config.model_copy(update={"link": link, "guard": config.guard and guard})

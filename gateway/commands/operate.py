@@ -1,15 +1,17 @@
 """Commands that talk to a running gateway."""
 
 import time
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from gateway import terminal
 from gateway.catalog import fetch
-from gateway.commands.arguments import AsJson, ConfigFile
+from gateway.commands.arguments import AsJson, ConfigFile, Minutes
 from gateway.commands.views import status_view
 from gateway.control import request
+from gateway.files import check_output, write_atomically
 from gateway.site import SERVICE_CONFIG
 
 
@@ -57,6 +59,18 @@ def rollback(config: ConfigFile = SERVICE_CONFIG) -> None:
 def reload(config: ConfigFile = SERVICE_CONFIG) -> None:
     """Apply changes to the configuration, or name those that need a restart."""
     _confirm(request(config, "reload"), "Reloaded. ")
+
+
+def record(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="What to write.")],
+    config: ConfigFile = SERVICE_CONFIG,
+    minutes: Minutes = None,
+) -> None:
+    """Save the gateway's history of arrivals and capacity, for `csac-train retrain`."""
+    check_output(output, config)
+    reply = request(config, "record", minutes=minutes)
+    write_atomically(output, reply["content"])
+    print(f"Wrote {output}, with {reply['seconds']:,.1f} s of history.")
 
 
 def _confirm(status: dict[str, Any], preface: str = "") -> None:

@@ -9,19 +9,13 @@ from typing import Annotated
 import typer
 
 from gateway import terminal
-from gateway.commands.arguments import AsJson, ConfigFile
+from gateway.commands.arguments import AsJson, ConfigFile, positive
 from gateway.commands.views import class_table
 from gateway.errors import GatewayError
 
 
-def _positive(seconds: float | None) -> float | None:
-    if seconds is not None and not 0 < seconds < math.inf:
-        raise typer.BadParameter("should be a number above 0")
-    return seconds
-
-
 def demo(
-    seconds: Annotated[float, typer.Option(callback=_positive, help="How long to run.")] = 10,
+    seconds: Annotated[float, typer.Option(callback=positive, help="How long to run.")] = 10,
     policy: Annotated[str, typer.Option(help="A rule, a shipped policy or a file.")] = "paper",
     as_json: AsJson = False,
 ) -> None:
@@ -63,7 +57,7 @@ def demo(
 def loadgen(
     config: ConfigFile,
     seconds: Annotated[
-        float | None, typer.Option(callback=_positive, help="Stop after this long.")
+        float | None, typer.Option(callback=positive, help="Stop after this long.")
     ] = None,
     consume: Annotated[
         bool, typer.Option("--consume", help="Also read each egress, and discard what comes.")
@@ -71,9 +65,11 @@ def loadgen(
 ) -> None:
     """Send each class's `traffic` to a running gateway, until stopped."""
     from gateway.config import load_config
+    from gateway.traces.traffic import describe_traffic
     from gateway.traffic.loadgen import generate
 
     site = load_config(config)
+    terminal.remark(describe_traffic(site))
     stop = threading.Event()
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda *_: stop.set())

@@ -1,8 +1,8 @@
 """The `[link]` table: where each slot's capacity comes from."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from gateway.config.values import (
     BitRate,
@@ -10,10 +10,22 @@ from gateway.config.values import (
     Milliseconds,
     PacketRate,
     Table,
+    Text,
     ZmqEndpoint,
 )
 
 BYTES_PER_MEGABIT = 125_000
+
+RateUnit = Literal["bit/s", "kbit/s", "Mbit/s", "Gbit/s", "B/s", "kB/s", "MB/s"]
+BYTES_PER_SECOND: dict[RateUnit, float] = dict(
+    zip(get_args(RateUnit), (1 / 8, 125, 125e3, 125e6, 1, 1e3, 1e6), strict=True)
+)
+_OTHER_SPELLINGS = {
+    spelling: f"{prefix}bit/s"
+    for prefix in ("", "k", "M", "G")
+    for letter in (prefix.lower(), prefix.upper())
+    for spelling in (f"{letter}bps", f"{letter}bit/s", f"{letter}bit", f"{letter}b/s")
+}
 
 
 class _Link(Table):
@@ -86,6 +98,29 @@ class UniformLink(_RangeLink):
 class TraceLink(_Link):
     source: Literal["trace"]
     file: FilePath
+    column: Text | None = None  # of a table of rates
+    unit: RateUnit | None = None
+
+    @field_validator("unit", mode="before")
+    @classmethod
+    def _one_spelling(cls, unit: object) -> object:
+        return _OTHER_SPELLINGS.get(str(unit), unit)
+
+    @model_validator(mode="after")
+    def _column_has_a_unit(self) -> Self:
+        if (self.column is None) != (self.unit is None):
+            raise ValueError('a table needs column and unit, such as "UL_bitrate" and "kbit/s"')
+        return self
+
+
+class RecordedLink(TraceLink):
+    """A recording's capacity, which the trainer puts in the place of the link that it was of."""
+
+    in_bytes: bool
+
+    @property
+    def counts_bytes(self) -> bool:
+        return self.in_bytes
 
 
 class ReportedLink(_RangeLink):

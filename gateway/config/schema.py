@@ -7,8 +7,8 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from gateway.catalog import RuleName
 from gateway.config.addresses import Endpoint, HostPort
-from gateway.config.links import Link
-from gateway.config.traffic import Traffic
+from gateway.config.links import Link, TraceLink
+from gateway.config.traffic import TraceTraffic, Traffic
 from gateway.config.values import (
     DAY_MS,
     MIB,
@@ -112,6 +112,11 @@ class Config(Table):
     def unit(self) -> Literal["packets", "bytes"]:
         """What capacity and quotas count."""
         return "bytes" if self.link.counts_bytes else "packets"
+
+    @property
+    def trace_files(self) -> list[Path]:
+        parts = [self.link, *(each.traffic for each in self.classes)]
+        return [part.file for part in parts if isinstance(part, TraceLink | TraceTraffic)]
 
     @property
     def endpoints(self) -> dict[Endpoint, str]:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gateway.config.values import MIB, Milliseconds, PacketRate, Table
+from gateway.config.values import MIB, FilePath, Milliseconds, PacketRate, Table
 
 
 class _Model(Table):
@@ -14,10 +14,6 @@ class _Model(Table):
 class SteadyTraffic(_Model):
     model: Literal["poisson", "periodic"]
     rate_pps: PacketRate
-
-    @property
-    def mean_pps(self) -> float:
-        return self.rate_pps
 
 
 class MmppTraffic(_Model):
@@ -37,4 +33,11 @@ class MmppTraffic(_Model):
         return self.normal_pps + (self.burst_pps - self.normal_pps) * self.burst_share
 
 
-Traffic = Annotated[SteadyTraffic | MmppTraffic, Field(discriminator="model")]
+class TraceTraffic(Table):
+    model: Literal["trace"]
+    file: FilePath
+    dscp: list[Annotated[int, Field(ge=0, le=63)]] = Field(default_factory=list)
+    ports: list[Annotated[int, Field(ge=0, le=65_535)]] = Field(default_factory=list)
+
+
+Traffic = Annotated[SteadyTraffic | MmppTraffic | TraceTraffic, Field(discriminator="model")]

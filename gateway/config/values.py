@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+)
 
 from gateway.config.addresses import Endpoint, HostPort
 
@@ -44,9 +52,11 @@ def _host_port(value: Any) -> HostPort:
     return value if isinstance(value, HostPort) else HostPort.parse(str(value))
 
 
-FilePath = Annotated[Path, PlainValidator(_path)]
-ZmqEndpoint = Annotated[Endpoint, PlainValidator(_endpoint)]
-HttpAddress = Annotated[HostPort, PlainValidator(_host_port)]
+_AS_TEXT = PlainSerializer(str, when_used="json")
+
+FilePath = Annotated[Path, PlainValidator(_path), _AS_TEXT]
+ZmqEndpoint = Annotated[Endpoint, PlainValidator(_endpoint), _AS_TEXT]
+HttpAddress = Annotated[HostPort, PlainValidator(_host_port), _AS_TEXT]
 Name = Annotated[str, Field(max_length=64), AfterValidator(_text)]
 Text = Annotated[str, AfterValidator(_text)]
 Milliseconds = Annotated[float, Field(gt=0, le=DAY_MS)]

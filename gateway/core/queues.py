@@ -76,6 +76,9 @@ def reject(queue: Queue, reason: int, packets: int, size: int) -> None:
     _receive(queue, packets, size)
     queue.totals.dropped[reason] += packets
     queue.totals.dropped_bytes += size
+    if reason != Drop.FULL:  # no policy could have kept them
+        queue.slot.offered -= packets
+        queue.slot.offered_bytes -= size
 
 
 @kernel
@@ -143,6 +146,7 @@ def _receive(queue: Queue, packets: int, size: int) -> None:
     queue.totals.received += packets
     queue.totals.received_bytes += size
     queue.slot.offered += packets
+    queue.slot.offered_bytes += size
 
 
 @kernel

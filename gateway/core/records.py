@@ -107,7 +107,8 @@ SLOT = _record(
     intervened="?",
     departures="i8",  # the packets that Eq. 7 averages over
     delay_ns="f8",
-    offered="i8",
+    offered="i8",  # to the queue, which leaves out what was oversize or malformed
+    offered_bytes="i8",
 )
 
 # A class's part of the plan. Planning writes nothing else of a queue.

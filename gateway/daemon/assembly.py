@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gateway.catalog import Candidate
 from gateway.config import Config, load_config
@@ -19,6 +20,7 @@ from gateway.errors import GatewayError, PolicyError
 from gateway.links.live import ModelledLink
 from gateway.policy.loading import Policy, drift, policy_name
 from gateway.scheduler import Scheduler
+from gateway.traces.recording import pack
 from gateway.wire.doorman import Doorman
 from gateway.wire.keys import read_keys
 from gateway.wire.sockets import Sockets
@@ -46,7 +48,7 @@ class Daemon:
         self.started = time.monotonic()
         self.draining = False
         self.reloads = self.reload_refusals = 0
-        self._changing = threading.Lock()
+        self._changing, self._recording = threading.Lock(), threading.Lock()
         self._stuck = (0, 0)  # a slot, and how often the actor was seen running in it
 
     @property
@@ -74,6 +76,12 @@ class Daemon:
                 self.reload_refusals += 1
                 log.error("not reloaded: %s", error)
                 raise
+
+    def record(self, minutes: float | None = None) -> dict[str, Any]:
+        """The history as a file. One is made at a time, which bounds the memory that takes."""
+        with self._recording:
+            found = self.loop.history.recording(self.config, self.scheduler.in_service, minutes)
+            return {"content": pack(found), "seconds": found.seconds}
 
     def redial(self) -> None:
         for door in self.doorman.stranded():

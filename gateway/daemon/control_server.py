@@ -49,7 +49,10 @@ def serve_commands(folder: Path, commands: dict[str, Command]) -> Iterator[None]
 
         def handle(self) -> None:
             reply = _answer(commands, self.rfile)
-            self.wfile.write(json.dumps(reply).encode() + b"\n")
+            content = reply.get("content", b"")
+            line = json.dumps(reply | {"content": len(content)} if content else reply)
+            self.wfile.write(line.encode() + b"\n")
+            self.wfile.write(content)
 
     file = folder / SOCKET
     with socket_path(folder) as path:

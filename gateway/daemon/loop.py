@@ -5,6 +5,7 @@ import time
 from time import monotonic_ns
 
 from gateway.config import Config
+from gateway.daemon.history import History
 from gateway.daemon.lane import Lane
 from gateway.daemon.timings import Timings
 from gateway.links.live import ModelledLink
@@ -21,6 +22,8 @@ class SlotLoop:
         self.scheduler, self.link, self.lanes = scheduler, link, lanes
         self.lateness = Timings()
         self.inference = Timings()
+        self.history = History(scheduler.config, scheduler.core)
+        self._number, self._capacity = -1, 0.0
         self._slot_ns = scheduler.config.slot_ns
         self._origin_ns = self._slot_end_ns = self._tidy_ns = 0
         # When no arrival can be sent early, being woken by each one would only burn the processor.
@@ -57,9 +60,13 @@ class SlotLoop:
             self._find_waiting()
             now_ns = monotonic_ns()
         self.lateness.add(now_ns - self._slot_end_ns)
-        number = (now_ns - self._origin_ns) // self._slot_ns
-        self._slot_end_ns = self._origin_ns + (number + 1) * self._slot_ns
-        expired = self.scheduler.start_slot(now_ns, self.link.capacity(number))
+        if self._number >= 0:
+            blocked = sum(lane.paused << lane.index for lane in self.lanes)
+            self.history.add(self._number, self._capacity, blocked, False)
+        self._number = (now_ns - self._origin_ns) // self._slot_ns
+        self._slot_end_ns = self._origin_ns + (self._number + 1) * self._slot_ns
+        self._capacity = float(self.link.capacity(self._number))
+        expired = self.scheduler.start_slot(now_ns, self._capacity)
         if self.scheduler.inference_ns is not None:
             self.inference.add(self.scheduler.inference_ns)
         for lane, count in zip(self.lanes, expired, strict=True):

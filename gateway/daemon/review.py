@@ -9,14 +9,17 @@ from gateway.config import Config
 from gateway.config.links import BYTES_PER_MEGABIT
 from gateway.config.values import MIB
 from gateway.core import guard
+from gateway.daemon import history
 from gateway.errors import ConfigError, PolicyError
 from gateway.links.live import ModelledLink
 from gateway.policy.loading import configured, drift, policy_name, prepare
+from gateway.traces.traffic import describe_traffic
 from gateway.wire import sizing
 from gateway.wire.keys import read_keys
 
 # Python, its libraries and two policies, at the peak that compiling the kernels reaches.
 _PROGRAM_BYTES = 400 * MIB
+_HISTORY_COPIES = 4  # while it is being recorded
 
 
 def review(config: Config, policy: str | None = None) -> tuple[list[str], list[str]]:
@@ -34,6 +37,10 @@ def review(config: Config, policy: str | None = None) -> tuple[list[str], list[s
         *_memory_facts(config, link.peak),
     ]
     warnings = [*_timing_warnings(config, link.mean), *_access_warnings(config)]
+    try:
+        facts += describe_traffic(config)
+    except ConfigError as error:  # the daemon itself never reads them
+        warnings.append(str(error))
     if changes := drift(config, loaded):
         warnings.append(f"the policy is out of date: it was trained for {'; '.join(changes)}")
     return facts, warnings
@@ -62,8 +69,11 @@ def _memory_facts(config: Config, peak_capacity: float) -> Iterator[str]:
         return f"{math.ceil(size / MIB):,} MiB"
 
     queues = sum(sizing.queue_bytes(config, each) for each in config.classes)
+    slots = history.slots_kept(config)
+    past = _HISTORY_COPIES * slots * history.row_type(config).itemsize
+    yield f"history: {slots * config.slot_ms / 60_000:,.4g} minutes"
     yield (
-        f"memory: at most {mib(_PROGRAM_BYTES + queues)} ({mib(queues)} of it queues), "
+        f"memory: at most {mib(_PROGRAM_BYTES + queues + past)} ({mib(queues)} of it queues), "
         "plus ZeroMQ's buffers for each peer:"
     )
     for each in config.classes:

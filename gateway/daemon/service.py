@@ -119,6 +119,7 @@ def _commands(daemon: Daemon) -> dict[str, Command]:
 
     return {
         "status": lambda: describe(daemon),
+        "record": daemon.record,
         "swap": then_status(lambda **fields: daemon.swap(Candidate(**fields))),
         "rollback": then_status(daemon.rollback),
         "reload": then_status(daemon.reload),

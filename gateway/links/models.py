@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from gateway.config.links import FixedLink, Link, TraceLink, UniformLink
 from gateway.errors import ConfigError
-from gateway.links.trace import read_capacity
 
 
 class CapacityModel(Protocol):
@@ -55,6 +54,8 @@ def capacity_model(link: Link, slot_ms: float) -> CapacityModel:
         case UniformLink():
             return Uniform(link.rates[0] * slot_ms / 1000, link.rates[1] * slot_ms / 1000)
         case TraceLink():
+            from gateway.traces.capacity import read_capacity
+
             return read_capacity(link, slot_ms)
     raise ConfigError(
         f'link.source: this version cannot use "{link.source}"; choose fixed, uniform or trace'

@@ -100,21 +100,28 @@ class _Producer:
         self._source = source
         self._spool = Spool(1)
         self._slots: list[tuple[int, int]] = []
-        self._packets = self._size = self._done = 0
+        self._drawn = self._packets = self._size = self._larger = self._done = 0
 
     def next_slot(self) -> None:
         if not self._slots:
-            packets, sizes = self._source.draw(_BLOCK_SLOTS)
+            packets, sizes = self._source.draw(self._drawn + np.arange(_BLOCK_SLOTS)[:, None])
+            self._drawn += _BLOCK_SLOTS
             self._slots = list(zip(packets[::-1, 0].tolist(), sizes[::-1, 0].tolist(), strict=True))
         self._packets, total = self._slots.pop()
-        self._size, self._done = total // max(1, self._packets), 0
+        self._size, self._larger = divmod(total, max(1, self._packets))
+        self._done = 0
 
     def send_up_to(self, share: float) -> None:
+        """As in simulation, a slot's bytes are spread evenly: its first packets get one more."""
         due = round(self._packets * share)
-        while count := min(due - self._done, MAX_ARRIVALS):
-            if len(self._spool.data) < count * (WORD + self._size):
-                self._spool = Spool(2 * count * (WORD + self._size))
-            self._spool.fill_blank(count, self._size)
+        self._send_up_to(min(due, self._larger), self._size + 1)
+        self._send_up_to(due, self._size)
+
+    def _send_up_to(self, due: int, size: int) -> None:
+        while (count := min(due - self._done, MAX_ARRIVALS)) > 0:
+            if len(self._spool.data) < count * (WORD + size):
+                self._spool = Spool(2 * count * (WORD + size))
+            self._spool.fill_blank(count, size)
             sent = self.egress.send(self._spool, count)
             self.offered.sent += sent
             self.offered.held_back += count - sent

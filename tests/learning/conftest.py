@@ -1,8 +1,10 @@
+import sys
 from pathlib import Path
 
 import pytest
 
 from gateway.config import load_config
+from training.commands import main
 
 SCENARIOS = Path(__file__).parents[2] / "scenarios"
 
@@ -46,3 +48,16 @@ def write_site(tmp_path):
         return file
 
     return write
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs `csac-train` in this process. Returns its exit status, output and errors."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["csac-train", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call

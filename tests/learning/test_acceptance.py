@@ -7,8 +7,8 @@ from training.commands.display import verdict
 from training.evaluation.acceptance import Standard
 from training.evaluation.confidence import Spread
 from training.evaluation.trial import Trial
-from training.settings import simulated
 from training.simulation.conditions import Conditions
+from training.simulation.site import simulated
 
 
 @pytest.mark.parametrize(("cluster", "rate"), [(1, 0.01), (20, 0.01), (8, 0.0002)])

@@ -9,7 +9,7 @@ from gateway.policy.loading import load_policy
 from gateway.policy.metadata import Site
 from training.evaluation.scoring import EVERY_RULE, score
 from training.evaluation.trial import Trial
-from training.settings import simulated
+from training.simulation.site import simulated
 
 # From an independent per-packet simulation of paper.toml: 4,000 episodes of 200 slots, no guard.
 # Alarm violations, control violations and loss, each with about four standard errors of its

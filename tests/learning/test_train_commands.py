@@ -8,23 +8,9 @@ import pytest
 from gateway.catalog import RULES, SHIPPED
 from gateway.config import load_config
 from gateway.policy.loading import load_policy
-from training.commands import main
 
 PAPER = SHIPPED / "paper.toml"
 EXTRA = ["torch", "onnx", "gymnasium"]
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    """Runs `csac-train` in this process. Returns its exit status, output and errors."""
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["csac-train", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 def run_without(modules, *arguments):

@@ -37,7 +37,7 @@ def linear_actor():
     matrix = np.random.default_rng(0).normal(0, 0.5, (len(INPUTS), 3)).astype(np.float32)
     return SimpleNamespace(
         inputs=INPUTS,
-        metadata=SimpleNamespace(beta=5.0),
+        metadata=SimpleNamespace(by_claim=False, beta=5.0),
         act=lambda states: np.tanh(states @ matrix),
     )
 

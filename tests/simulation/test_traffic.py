@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -19,7 +21,8 @@ MMPP = {
 
 def source(traffic, loads):
     config = site({"traffic": traffic})
-    return sources(config, np.array(loads, float)[:, None], np.random.default_rng(0))[0]
+    (found,) = sources(config, np.array(loads, float)[:, None], np.random.default_rng(0))
+    return SimpleNamespace(draw=lambda slots: found.draw(np.zeros((slots, len(loads)), int)))
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,13 @@
 
 from gateway import terminal
 from training.commands.evaluate import evaluate
+from training.commands.retrain import retrain
 from training.commands.train import train
 
 app = terminal.application("Train scheduling policies, and compare them with the rules.")
 app.command()(train)
 app.command()(evaluate)
+app.command()(retrain)
 
 
 def main() -> None:

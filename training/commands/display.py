@@ -12,7 +12,8 @@ from gateway.terminal import percent
 from training.evaluation.acceptance import AS_GOOD, Standard
 from training.evaluation.confidence import Bounds
 from training.evaluation.scoring import Score
-from training.evaluation.trial import Trial, has_traces
+from training.evaluation.trial import Trial
+from training.simulation.site import has_traces
 
 _HEADINGS = ["policy", "class", "loss", "violations", "at most", "budget", "missed", "delay ms"]
 _LOG_LINES = 10

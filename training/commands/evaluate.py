@@ -8,8 +8,8 @@ import typer
 from gateway import terminal
 from gateway.commands.arguments import AsJson, ConfigFile
 from gateway.errors import ConfigError
-from gateway.files import write_atomically
-from training.commands.shared import Seed, check_output, require_extra
+from gateway.files import check_output, write_atomically
+from training.commands.shared import RecordingFile, Seed, require_extra
 
 
 def evaluate(
@@ -24,9 +24,12 @@ def evaluate(
         ),
     ] = None,
     episodes: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Runs, each from empty queues.")
-    ] = 1_000,
-    slots: Annotated[int, typer.Option(min=1, metavar="N", help="Slots in each episode.")] = 200,
+        int | None, typer.Option(min=1, metavar="N", help="Runs, each from empty queues (1,000).")
+    ] = None,
+    slots: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Slots in each episode (200).")
+    ] = None,
+    recording: RecordingFile = None,
     seed: Seed = 0,
     no_guard: Annotated[
         bool, typer.Option("--no-guard", help="Score each policy without the guard's help.")
@@ -38,25 +41,29 @@ def evaluate(
 ) -> None:
     """Run policies on the same simulated traffic, and compare them.
 
-    A capacity trace is played from its start, as one run of EPISODES x SLOTS slots, and repeats.
+    Traces are played from their start, as one run of EPISODES x SLOTS slots, and repeat. Without
+    those options, recorded traffic is played once.
     """
     from gateway.config import load_config
     from training.commands import display
     from training.evaluation import scoring
     from training.evaluation.bursts import Burst
     from training.evaluation.trial import Trial
-    from training.settings import simulated
+    from training.simulation.site import describe_inputs, replaying, simulated
 
-    config = simulated(load_config(file), guard=not no_guard)
+    config = load_config(file)
+    config = simulated(replaying(config, recording) if recording else config, guard=not no_guard)
+    terminal.remark(describe_inputs(config))
     if plot:
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise ConfigError(f"cannot draw {plot}: end its name in .png, .svg or .pdf")
-        check_output(plot, file)
+        check_output(plot, file, *config.trace_files)
         require_extra("--plot", "matplotlib")
-    policies, trial = scoring.contenders(config, names or []), Trial(episodes, slots, seed)
+    policies = scoring.contenders(config, names or [], recording)
+    trial = Trial.asked_for(config, episodes, slots, seed)
     scores: list[scoring.Score] = []
     bursts: list[Burst] = []
-    with display.progress("evaluating", len(policies) * episodes * slots) as bar:
+    with display.progress("evaluating", len(policies) * trial.episodes * trial.slots) as bar:
 
         def on_outcomes(outcomes: Any) -> None:
             bar.advance(outcomes[:, :, 0].size)

@@ -6,21 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.errors import ConfigError, GatewayError
-from gateway.files import check_writable
+from gateway.errors import GatewayError
 
 if TYPE_CHECKING:
     from training.plan import Plan
     from training.trainer import Trained
 
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same result.")]
-
-
-def check_output(output: Path, *inputs: Path) -> None:
-    """Refuse now what could not, or should not, be written after a long run."""
-    check_writable(output)
-    if output.exists() and any(output.samefile(each) for each in inputs if each.exists()):
-        raise ConfigError(f"cannot write {output}: it is an input; name another file")
+RecordingFile = Annotated[
+    Path | None,
+    typer.Option("--recording", metavar="FILE", help="One saved by `csac-gateway record`."),
+]
 
 
 def require_extra(purpose: str, *modules: str) -> None:

@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
+from gateway import terminal
 from gateway.commands.arguments import ConfigFile
 from gateway.errors import GatewayError
-from gateway.files import write_atomically
-from training.commands.shared import Seed, check_output, require_extra, train_with_progress
+from gateway.files import check_output, write_atomically
+from training.commands.shared import Seed, require_extra, train_with_progress
 
 
 def train(
@@ -22,11 +23,13 @@ def train(
     from gateway.config import load_config
     from training.commands import display
     from training.plan import plan_training
+    from training.simulation.site import describe_inputs
 
     config = load_config(file)
-    check_output(output, file)
+    check_output(output, file, *config.trace_files)
     require_extra("training", "torch", "onnx")
     plan = plan_training(config, seed)
+    terminal.remark(describe_inputs(plan.task.config))
     trained = train_with_progress(plan, output.stem)
     from training.curves import as_csv
 

@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gateway.config import ClassConfig, Config
-from gateway.config.traffic import MmppTraffic
 from gateway.core.records import Floats, Records
 from gateway.links.models import capacity_model
 from gateway.policy.metadata import FeatureName, Metadata, Series, Site, layout
-from gateway.traffic.models import require_traffic
-from training.settings import Settings, simulated
+from gateway.traffic.models import Profile, profiles, require_traffic
+from training.settings import Settings
+from training.simulation.site import simulated
 
 
 class Task:
@@ -19,6 +19,7 @@ class Task:
         require_traffic(config, every_class=True)
         self.config = simulated(config, guard=False)
         self.settings = settings
+        self._profiles = profiles(config)
         state = [
             Series(feature=feature, window=settings.window, scales=self._scales(feature))
             for feature in settings.features
@@ -33,7 +34,7 @@ class Task:
         self.budgets = np.array([classes[index].budget for index in self.budgeted], float)
         self.unit_scales = np.array(self._scales("units"), np.float32)
         self._weights = np.array([each.weight for each in classes])
-        self._offered = np.array([_mean_pps(each) for each in classes]) * config.slot_ms / 1000
+        self._offered = np.array([each.mean for each in self._profiles])
 
     def reward(self, outcomes: Records) -> Floats:
         """For each run, by whichever measure the settings name."""
@@ -66,12 +67,11 @@ class Task:
     def _scales(self, feature: FeatureName) -> list[float]:
         if feature == "capacity":  # Eq. 8
             return [max(1.0, capacity_model(self.config.link, self.config.slot_ms).peak)]
-        return [max(1.0, self._scale(feature, each)) for each in self.config.classes]
+        pairs = zip(self.config.classes, self._profiles, strict=True)
+        return [max(1.0, self._scale(feature, *pair)) for pair in pairs]
 
-    def _scale(self, feature: FeatureName, each: ClassConfig) -> float:
-        config, size = self.config, each.traffic.packet_bytes if each.traffic else 0
-        peak = _peak_pps(each) * config.slot_ms / 1000
-        most_arrivals = peak + 4 * peak**0.5
+    def _scale(self, feature: FeatureName, each: ClassConfig, profile: Profile) -> float:
+        config, size, most_arrivals = self.config, profile.packet_bytes, profile.most
         # Eq. 4's buffer, unless it is so large that no episode could fill it.
         most_backlog = min(
             each.buffer_packets,
@@ -90,13 +90,3 @@ class Task:
             case "arrivals":
                 return float(most_arrivals)
         return 1.0  # a violation is 0 or 1
-
-
-def _mean_pps(each: ClassConfig) -> float:
-    return each.traffic.mean_pps if each.traffic else 0.0
-
-
-def _peak_pps(each: ClassConfig) -> float:
-    if isinstance(each.traffic, MmppTraffic):
-        return max(each.traffic.normal_pps, each.traffic.burst_pps)
-    return _mean_pps(each)

@@ -12,6 +12,7 @@ Rates = NDArray[np.float64]
 _Z = 1.645  # one-sided 95%
 _ENOUGH_RUNS = 8  # with violations, for their spread to say how correlated slots are
 _ASSUMED_CLUSTER = 10  # violations at a time, until then
+_LEAST_SAMPLES = 4
 
 
 class Bounds(NamedTuple):
@@ -44,9 +45,22 @@ class Spread:
         cluster = variance / np.maximum(bad * (1 - rate), 1e-9)
         least = np.where(touched < _ENOUGH_RUNS, _ASSUMED_CLUSTER, 1)
         count = np.maximum(slots / np.maximum(cluster, least), 1e-9)
-        t = _Z + (_Z**3 + _Z) / (4 * freedom)  # Student's quantile, to first order
-        lower, upper = (_wilson(rate, count, side * t) for side in (-1, 1))
+        lower, upper = (_wilson(rate, count, side * _student(freedom)) for side in (-1, 1))
         return [Bounds(*each) for each in zip(lower.tolist(), upper.tolist(), strict=True)]
+
+
+def least_mean(samples: NDArray[np.floating]) -> float:
+    """What the mean of independent samples is at least, with 95% confidence."""
+    if len(samples) < _LEAST_SAMPLES:
+        return -np.inf
+    error = samples.std(ddof=1) / len(samples) ** 0.5
+    return float(samples.mean() - _student(len(samples) - 1) * error)
+
+
+def _student(freedom: int) -> float:
+    """Student's quantile, to second order."""
+    first, second = (_Z**3 + _Z) / 4, (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96
+    return float(_Z + first / freedom + second / freedom**2)
 
 
 def _wilson(rate: Rates, count: Rates, z: float) -> Rates:

@@ -1,15 +1,19 @@
 """Runs a policy through a trial, and adds up what happened."""
 
+import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gateway.config import Config
-from gateway.core.records import CORE, TOTALS, Records, Rule
-from gateway.policy.loading import Policy, load_policy, policy_name
+from gateway.core.records import CORE, TOTALS, Ints, Records, Rule
+from gateway.policy.loading import Policy, load_policy, policy_name, prepare
 from gateway.report import ClassReport, summarise
+from gateway.traces.recording import read_recording
 from training.evaluation.confidence import Bounds, Spread
 from training.evaluation.trial import Trial
 from training.simulation.simulator import Simulator
@@ -17,6 +21,8 @@ from training.simulation.simulator import Simulator
 EVERY_RULE: list[Rule] = [rule for rule in Rule if rule != Rule.ACTOR]
 
 _STRETCH_SLOTS = 200  # outcomes are held for no longer than this
+_ENOUGH_SAMPLES = 16
+_LEAST_SAMPLE_SLOTS = 200
 
 
 @dataclass(frozen=True)
@@ -28,13 +34,16 @@ class Score:
     classes: list[ClassReport]
     bounds: list[Bounds]  # on each class's violation rate
     delay_counts: list[list[int]]  # of each class's packets, in the core's histogram
+    # By sample, so that two policies can be compared on the same stretches of traffic.
+    losses: NDArray[np.float64] = field(compare=False)  # weighted packets
+    misses: Ints = field(compare=False)  # each class's packets late or dropped
 
 
-def contenders(config: Config, names: list[str]) -> list[Policy]:
-    """The policies with these names; with none, the site's own and then every other rule."""
+def contenders(config: Config, names: list[str], recording: Path | None = None) -> list[Policy]:
+    """The policies with these names; with none, the site's or recording's, then each other rule."""
     if names:
         return [load_policy(config, name) for name in names]
-    own = load_policy(config)
+    own = prepare(config, read_recording(recording).policy) if recording else load_policy(config)
     return [own, *(rule for rule in EVERY_RULE if rule is not own)]
 
 
@@ -45,19 +54,26 @@ def score(
     on_outcomes: Callable[[Records], object] = lambda outcomes: None,
 ) -> Score:
     """Simulate `config` as it is, guard and all. `on_outcomes` is shown each stretch of slots."""
-    total, slots = np.zeros(1, CORE), trial.shape(config)[1]
-    spread = Spread(len(config.classes))
+    total, (runs, slots) = np.zeros(1, CORE), trial.shape(config)
+    spread, losses, misses = Spread(len(config.classes)), [], []
+    weights = [each.weight for each in config.classes]
     for conditions in trial.batches(config):
         simulator = Simulator(config, conditions)
-        for done in range(0, slots, _STRETCH_SLOTS):
-            on_outcomes(simulator.run(policy, min(_STRETCH_SLOTS, slots - done)))
+        before = _counts(simulator)
+        for length in _sample_lengths(runs, slots):
+            for done in range(0, length, _STRETCH_SLOTS):
+                on_outcomes(simulator.run(policy, min(_STRETCH_SLOTS, length - done)))
+            violations, active, lost, missed = (now := _counts(simulator)) - before
+            spread.add(violations, active)
+            losses.append(lost @ weights)
+            misses.append(missed)
+            before = now
         _add(total, simulator.cores, slots)
-        by_run = simulator.cores["queues"]["totals"][:, : len(config.classes)]
-        spread.add(by_run["violation_slots"], by_run["active_slots"])
     classes = summarise(config, total)
     loss = sum(each.loss for each in classes)
     delays = total["queues"]["totals"]["delays"][0, : len(classes)].tolist()
-    return Score(policy_name(policy), loss, classes, spread.bounds(), delays)
+    samples = np.concatenate(losses), np.concatenate(misses)
+    return Score(policy_name(policy), loss, classes, spread.bounds(), delays, *samples)
 
 
 def as_json(result: Score) -> dict[str, Any]:
@@ -66,6 +82,20 @@ def as_json(result: Score) -> dict[str, Any]:
         for each, bounds in zip(result.classes, result.bounds, strict=True)
     ]
     return {"name": result.name, "loss": result.loss, "classes": classes}
+
+
+def _sample_lengths(runs: int, slots: int) -> list[int]:
+    """Each run is a sample. Too few are cut into long stretches, which are nearly independent."""
+    count = max(1, min(math.ceil(_ENOUGH_SAMPLES / runs), slots // _LEAST_SAMPLE_SLOTS))
+    return [(slots + index) // count for index in range(count)]
+
+
+def _counts(simulator: Simulator) -> Ints:
+    """Violations, active slots, lost packets and missed ones so far, each by run and class."""
+    totals = simulator.cores["queues"]["totals"][:, : len(simulator.config.classes)]
+    dropped = totals["dropped"].sum(-1)
+    lost, missed = dropped + totals["deferred"], dropped + totals["late"]
+    return np.stack([totals["violation_slots"], totals["active_slots"], lost, missed])
 
 
 def _add(total: Records, cores: Records, slots: int) -> None:

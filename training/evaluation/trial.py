@@ -2,19 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from gateway.config import Config
-from gateway.config.links import TraceLink
 from training.simulation.conditions import Conditions, Part
 from training.simulation.simulator import runs_that_fit
+from training.simulation.site import has_traces
 
 _MOST_RUNS = 500
-
-
-def has_traces(config: Config) -> bool:
-    return isinstance(config.link, TraceLink)
 
 
 @dataclass(frozen=True)
@@ -22,13 +19,30 @@ class Trial:
     """Episodes from empty queues. The same trial of the same site is always the same traffic.
 
     A whole trace is played from its start as one run, as long as all the episodes together. In a
-    `part` of one, each episode starts at its own place.
+    `part` of one, each episode starts at its own place: anywhere, or with `end_to_end`, where the
+    one before it ended.
     """
 
     episodes: int
     slots: int
     seed: int
     part: Part = "whole"
+    end_to_end: bool = False
+
+    @classmethod
+    def asked_for(cls, config: Config, episodes: int | None, slots: int | None, seed: int) -> Self:
+        """By default, recorded traffic once through, or else 1,000 episodes of 200 slots."""
+        if not (episodes or slots) and (length := Conditions(config, 1, 0).traffic_slots):
+            return cls(1, length, seed)
+        return cls(episodes or 1_000, slots or 200, seed)
+
+    @classmethod
+    def held_out(cls, config: Config, episodes: int, slots: int, seed: int) -> Self:
+        """Recorded traffic is played just once, since a second playing is no more evidence."""
+        if length := Conditions(config, 1, 0, part="even").traffic_slots:
+            runs = max(1, length // slots)
+            return cls(runs, length // runs, seed, "even", end_to_end=True)
+        return cls(episodes, slots, seed, "even")
 
     def shape(self, config: Config) -> tuple[int, int]:
         """How many runs there are, and how many slots each lasts."""
@@ -43,6 +57,8 @@ class Trial:
         for done in range(0, runs, most):
             count, seed = min(most, runs - done), int(rng.integers(1 << 63))
             conditions = Conditions(config, count, seed, part=self.part)
-            if self.part != "whole":
+            if self.end_to_end:
+                conditions.seek((done + np.arange(count)) * self.slots)
+            elif self.part != "whole":
                 conditions.scatter()
             yield conditions

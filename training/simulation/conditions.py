@@ -1,5 +1,6 @@
 """The traffic and capacity that a simulation runs under."""
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,9 +14,9 @@ from gateway.traffic.models import Loads, require_traffic, sources
 # Of each trace: the whole, or every other block. Learning sees odd blocks, and is judged on even.
 Part = Literal["whole", "odd", "even"]
 
-_SCATTER_SLOTS = 1 << 24
+_SCATTER_SLOTS = 1 << 40
 _BLOCK_MS = 10_000
-_LEAST_BLOCKS = 4
+_LEAST_BLOCKS = 6
 
 
 class Block(NamedTuple):
@@ -42,21 +43,37 @@ class Conditions:
         self._next_slots = np.zeros(runs, np.int64)
 
     def scatter(self) -> None:
-        """Move each run to its own place in a capacity trace, which they otherwise all start."""
-        self._next_slots = self._rng.integers(0, _SCATTER_SLOTS, self.runs)
+        """Move each run to its own place in the traces, which they otherwise all start."""
+        self.seek(self._rng.integers(0, _SCATTER_SLOTS, self.runs))
+
+    def seek(self, slots: Ints) -> None:
+        self._next_slots = slots.copy()
 
     def draw(self, slots: int) -> Block:
         """The next `slots` slots of every run."""
-        packets, sizes = zip(*(source.draw(slots) for source in self._sources), strict=True)
         numbers = self._next_slots + np.arange(slots)[:, None]
         self._next_slots += slots
+        drawn = [each.draw(self._within_part(numbers, each.length)) for each in self._sources]
         capacity = self._link.draw(self._within_part(numbers, self._link.length), self._rng)
+        packets, sizes = zip(*drawn, strict=True)
         return Block(np.stack(packets, -1), np.stack(sizes, -1), capacity)
+
+    @property
+    def traffic_slots(self) -> int | None:
+        """The slots that this part has of the longest trace of traffic, if there is one."""
+        lengths = [each.length for each in self._sources if each.length]
+        return math.prod(self._blocks(max(lengths))) if lengths else None
 
     def _within_part(self, numbers: Ints, length: int | None) -> Ints:
         """Where these slots fall in a trace of `length` slots, with the other part left out."""
-        if self._part == "whole" or length is None or length < _LEAST_BLOCKS:
+        if length is None or (blocks := self._blocks(length)) == (1, length):
             return numbers
-        size, first = min(self._block_slots, length // _LEAST_BLOCKS), int(self._part == "odd")
-        blocks = (length // size + 1 - first) // 2
-        return (numbers // size % blocks * 2 + first) * size + numbers % size
+        count, size = blocks
+        return (numbers // size % count * 2 + (self._part == "odd")) * size + numbers % size
+
+    def _blocks(self, length: int) -> tuple[int, int]:
+        """How many blocks of a trace are in this part, and how many slots each has."""
+        if self._part == "whole" or length < _LEAST_BLOCKS:
+            return 1, length
+        size = min(self._block_slots, length // _LEAST_BLOCKS)
+        return (length // size + (self._part == "even")) // 2, size

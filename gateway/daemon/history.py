@@ -1,0 +1,92 @@
+"""The last slots' arrivals and capacity, for `csac-gateway record`."""
+
+import math
+from datetime import UTC, datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gateway.catalog import Candidate
+from gateway.config import Config
+from gateway.core.records import Core, Records
+from gateway.errors import GatewayError
+from gateway.jit import kernel
+from gateway.policy.loading import Policy, policy_name
+from gateway.traces.recording import Header, Recording
+
+_MAX_BYTES = 256 << 20
+_MOST = 0xFFFF_FFFF
+_GUESSED = 1 << 16  # in `flags`, above a bit for each class that was blocked
+
+
+def row_type(config: Config) -> np.dtype[np.void]:
+    by_class = "u4", (len(config.classes),)
+    return np.dtype(
+        [("capacity", "f4"), ("flags", "u4"), ("packets", *by_class), ("bytes", *by_class)]
+    )
+
+
+def slots_kept(config: Config) -> int:
+    """`history_minutes`, or as much of it as fits in 256 MiB."""
+    wanted = math.ceil(config.history_minutes * 60_000 / config.slot_ms)
+    return min(wanted, _MAX_BYTES // row_type(config).itemsize)
+
+
+class History:
+    """A ring that the slot loop writes, and that any thread may copy without holding it up."""
+
+    def __init__(self, config: Config, core: Core) -> None:
+        self._core = core
+        self._rows = np.zeros(slots_kept(config), row_type(config))
+        self._words: NDArray[np.uint32] = self._rows.view(np.uint32).reshape(
+            len(self._rows), self._rows.itemsize // 4
+        )
+        self._count = 0
+        _write(core, np.zeros(1, self._rows.dtype), 0, 0.0, 0)  # loads the kernel
+
+    def add(self, slot: int, capacity: float, blocked: int, guessed: bool) -> None:
+        """Note the slot that is ending. Those skipped before it had no arrivals or capacity."""
+        if kept := len(self._rows):
+            if slot > self._count:
+                self._words[np.arange(max(self._count, slot - kept), slot) % kept] = 0
+            _write(self._core, self._rows, slot % kept, capacity, blocked | guessed * _GUESSED)
+            self._count = slot + 1
+
+    def recording(self, config: Config, policy: Policy, minutes: float | None) -> Recording:
+        """All of it, or its last `minutes`."""
+        kept, end = len(self._rows), self._count
+        if not end:
+            raise GatewayError("there is no history to record; set history_minutes above 0")
+        wanted = kept if minutes is None else math.ceil(min(kept, minutes * 6e4 / config.slot_ms))
+        start = max(0, end - wanted)
+        # As plain words, numpy copies without the GIL. The loop may overwrite the oldest meanwhile.
+        first, last = start % kept, start % kept + end - start
+        words = np.concatenate([self._words[first:last], self._words[: max(0, last - kept)]])
+        rows = words[min(max(0, self._count - kept - start), len(words) - 1) :]
+        classes = len(config.classes)
+        header = Header(
+            ended=datetime.now(UTC).isoformat(timespec="seconds"),
+            slot_ms=config.slot_ms,
+            unit=config.unit,
+            classes=config.names,
+            policy=policy_name(policy),
+            settings=config.model_dump(mode="json"),
+        )
+        return Recording(
+            header,
+            Candidate(header.policy, getattr(policy, "content", None)),
+            packets=rows[:, 2 : 2 + classes],
+            bytes=rows[:, 2 + classes :],
+            blocked=rows[:, 1:2] & (1 << np.arange(classes, dtype=np.uint32)) != 0,
+            capacity=rows[:, 0].view(np.float32),
+            guessed=rows[:, 1] & _GUESSED != 0,
+        )
+
+
+@kernel
+def _write(core: Core, rows: Records, place: int, capacity: float, flags: int) -> None:
+    row = rows[place]
+    row.capacity, row.flags = capacity, flags
+    for index in range(core.classes):
+        row.packets[index] = min(core.queues[index].slot.offered, _MOST)
+        row.bytes[index] = min(core.queues[index].slot.offered_bytes, _MOST)

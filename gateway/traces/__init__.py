@@ -1,0 +1,11 @@
+"""Reads what was recorded of a site: its traffic, and its link's capacity.
+
+    files       tells the kinds of file apart, and names the one at fault
+    recording   the daemon's own history
+    capture     pcap and pcapng
+    table       CSV and the like, with `cells` for its numbers and times
+    traffic     any of those, as each class's arrivals in each slot
+    capacity    a Mahimahi file, a table or a recording, as a link
+
+A reader raises `Unusable` with the cause, and `files.reading` adds the file and the key.
+"""

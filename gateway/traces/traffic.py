@@ -1,0 +1,200 @@
+"""Each class's arrivals in each slot, from a recording, a capture or a table of packets."""
+
+import re
+from array import array
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gateway.config import Config
+from gateway.config.traffic import TraceTraffic
+from gateway.core.records import Ints
+from gateway.traces.files import MAX_SPAN_SECONDS, Unusable, check_span, kind_of, read_once, reading
+from gateway.traces.recording import read_recording
+
+_MAX_PACKET_BYTES = 256 << 20
+_SIZE = re.compile(
+    r"(?:(?:frame|packet|pkt|payload|ws col) ?)?(?:length|len|size|bytes)(?: (?:in )?(?:bytes|b))?"
+)
+
+
+class Filter(NamedTuple):
+    """The packets that a class claims. With neither set, those that no other class does."""
+
+    name: str
+    dscp: frozenset[int]
+    ports: frozenset[int]
+
+
+@dataclass(frozen=True)
+class ClassTrace:
+    """Only the slots that had arrivals are kept, in order, so a quiet week costs nothing."""
+
+    length: int  # in slots, after which it repeats
+    slots: Ints
+    packets: Ints
+    bytes: Ints
+
+
+@dataclass(frozen=True)
+class Split:
+    """A file's traffic, shared out among the classes that name it."""
+
+    classes: dict[str, ClassTrace]
+    seconds: float
+    unmatched: int
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Packets:
+    times_ns: Ints
+    sizes: NDArray[np.uint32]
+    owners: NDArray[np.uint8]  # the first filter that matched, or one past the last
+    notes: list[str] = field(default_factory=list)
+
+
+def read_traffic(config: Config) -> dict[Path, Split]:
+    """Every file that a class's `traffic` names. Raises `ConfigError`."""
+    users: dict[Path, list[Filter]] = {}
+    for each in config.classes:
+        if isinstance(traffic := each.traffic, TraceTraffic):
+            claim = Filter(each.name, frozenset(traffic.dscp), frozenset(traffic.ports))
+            users.setdefault(traffic.file.resolve(), []).append(claim)
+    splits = {}
+    for file, filters in users.items():
+        with reading(file, f"classes[{filters[0].name!r}].traffic"):
+            splits[file] = read_once(_split, file, tuple(filters), config.slot_ms)
+    return splits
+
+
+def describe_traffic(config: Config) -> list[str]:
+    """What was found in each file, a line at a time."""
+    lines = []
+    for file, split in read_traffic(config).items():
+        found = [
+            f"{name} {each.packets.sum():,} packets ({each.bytes.sum():,} bytes)"
+            for name, each in split.classes.items()
+        ]
+        summary = f"{', '.join(found)} in {split.seconds:,.1f} s; "
+        summary += f"{split.unmatched:,} matched no class"
+        lines += [f"{file.name}: {line}" for line in (summary, *split.notes)]
+    return lines
+
+
+def _split(file: Path, filters: tuple[Filter, ...], slot_ms: float) -> Split:
+    claims = [each for each in filters if each.dscp or each.ports]
+    if (kind := kind_of(file)) == "recording":
+        if claims:
+            raise Unusable("a recording is already split by class name; remove dscp and ports")
+        return _from_recording(file, [each.name for each in filters], slot_ms)
+    found = _from_capture(file, claims) if kind == "capture" else _from_table(file, claims)
+    if not len(found.sizes):
+        raise Unusable("it has no packets")
+    first_ns, last_ns = found.times_ns.min(), found.times_ns.max()
+    if first_ns == last_ns and len(found.sizes) > 1:
+        raise Unusable(f"all {len(found.sizes):,} packets have the same time, so it gives no rate")
+    slots = (found.times_ns - first_ns) // round(slot_ms * 1e6)
+    length, classes = int(slots.max()) + 1, {}
+    for each in filters:
+        own = found.owners == (claims.index(each) if each in claims else len(claims))
+        classes[each.name] = _tally(slots[own], found.sizes[own], length)
+    unclaimed = int((found.owners == len(claims)).sum()) if len(claims) == len(filters) else 0
+    return Split(classes, (last_ns - first_ns) / 1e9, unclaimed, found.notes)
+
+
+def _tally(slots: Ints, sizes: NDArray[np.uint32], length: int) -> ClassTrace:
+    order = slots.argsort(kind="stable")
+    slots = slots[order]
+    starts = np.flatnonzero(np.diff(slots, prepend=-1))
+    totals = np.add.reduceat(sizes[order], starts, dtype=np.int64)
+    return ClassTrace(length, slots[starts], np.diff(starts, append=len(slots)), totals)
+
+
+def _from_recording(file: Path, names: list[str], slot_ms: float) -> Split:
+    recording, classes, notes = read_recording(file), {}, []
+    recording.require_slots_of(slot_ms)
+    recorded = recording.header.classes
+    for name in names:
+        if name not in recorded:
+            raise Unusable(f"it has no class {name!r}, only {', '.join(map(repr, recorded))}")
+        column = recorded.index(name)
+        slots = np.flatnonzero(recording.packets[:, column])
+        counts = (each[slots, column].astype(int) for each in (recording.packets, recording.bytes))
+        classes[name] = ClassTrace(len(recording.packets), slots, *counts)
+        if share := recording.blocked[:, column].mean():
+            notes.append(
+                f"{name} made its producers wait in {share:.1%} of slots, so its arrivals, "
+                "and its loss under any policy, are lower bounds"
+            )
+    others = [column for column, name in enumerate(recorded) if name not in names]
+    return Split(classes, recording.seconds, int(recording.packets[:, others].sum()), notes)
+
+
+def _from_capture(file: Path, claims: list[Filter]) -> _Packets:
+    from gateway.traces import capture
+
+    by_dscp, by_port = _owners(claims)
+    times_ns, sizes, owners, notes = array("q"), array("I"), array("B"), []
+    first_ns, most_ns = None, MAX_SPAN_SECONDS * 10**9
+    try:
+        for time_ns, size, link, frame in capture.packets(file):
+            first_ns = time_ns if first_ns is None else first_ns
+            if abs(time_ns - first_ns) > most_ns:
+                check_span(abs(time_ns - first_ns) / 1e9)
+            if size > _MAX_PACKET_BYTES:
+                raise Unusable(f"the capture is damaged at packet {len(sizes) + 1:,}")
+            dscp, source, destination = capture.marks(link, frame) if claims else (-1, -1, -1)
+            owners.append(min(by_dscp[dscp], by_port[source], by_port[destination]))
+            times_ns.append(time_ns - first_ns)
+            sizes.append(size)
+    except capture.CutShort:
+        notes.append("it ends in the middle of a packet, which is left out")
+    return _Packets(np.asarray(times_ns), np.asarray(sizes), np.asarray(owners), notes)
+
+
+def _from_table(file: Path, claims: list[Filter]) -> _Packets:
+    from gateway.traces import cells
+    from gateway.traces.table import is_date, is_time, read_table, words
+
+    def is_size(heading: str) -> bool:
+        return bool(_SIZE.fullmatch(words(heading)))
+
+    def is_dscp(heading: str) -> bool:
+        return "dscp" in words(heading).split()
+
+    def is_port(heading: str) -> bool:
+        return bool(re.search(r"\b(?:src|dst|s|d)?port\b", words(heading)))
+
+    needed = {"a time ('Time')": is_time, "a size in bytes ('Length')": is_size}
+    if any(each.dscp for each in claims):
+        needed["a 'DSCP' to split it by"] = is_dscp
+    if any(each.ports for each in claims):
+        needed["a 'Port' to split it by"] = is_port
+    table = read_table(file, needed, [is_date])
+    column = table.one(is_size)
+    sizes = cells.numbers(table, column, whole=True)
+    column.require(
+        (sizes >= 0) & (sizes <= _MAX_PACKET_BYTES) & (sizes % 1 == 0), "a size in bytes"
+    )
+    owners = np.full(len(sizes), len(claims), np.uint8)
+    for matcher, owner_of in zip((is_dscp, is_port), _owners(claims), strict=True):
+        for column in table.matching(matcher):
+            values = np.nan_to_num(cells.numbers(table, column, whole=True), nan=-1)
+            column.require((values >= -1) & (values < len(owner_of) - 1), "in range")
+            owners = np.minimum(owners, np.array(owner_of, np.uint8)[values.astype(int)])
+    return _Packets(np.round(cells.times(table) * 1e9).astype(int), sizes.astype(np.uint32), owners)
+
+
+def _owners(claims: list[Filter]) -> tuple[list[int], list[int]]:
+    """The first claim on each DSCP and each port. A last entry stands for -1, which is neither."""
+    by_dscp, by_port = [len(claims)] * (64 + 1), [len(claims)] * (65_536 + 1)
+    for number, claim in reversed(list(enumerate(claims))):
+        for dscp in claim.dscp:
+            by_dscp[dscp] = number
+        for port in claim.ports:
+            by_port[port] = number
+    return by_dscp, by_port

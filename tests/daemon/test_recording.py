@@ -1,0 +1,60 @@
+import json
+
+import numpy as np
+import pytest
+
+from gateway.catalog import SHIPPED
+from tests.support.live import scenario, wait_for
+from training.evaluation.scoring import contenders, score
+from training.evaluation.trial import Trial
+from training.simulation.site import replaying
+
+
+def test_replaying_a_recording_gives_the_daemons_own_results(site):
+    keys = scenario("paper")
+    keys["link"] |= {"min_pps": 25_000, "max_pps": 45_000}
+    gateway = site(**keys).start()
+    consumers = [gateway.consumer(index, rcvhwm=0) for index in range(3)]
+    gateway.await_metric("peers", len(consumers))
+    assert gateway.command("loadgen", "--seconds", 3).returncode == 0
+    wait_for(lambda: not gateway.scrape()("queue_packets"))
+    gateway.await_metric("slots_total", gateway.scrape()("slots_total") + 2)
+    file, live = gateway.folder / "history.npz", gateway.status()["classes"]
+    assert gateway.command("record", "-o", file).returncode == 0
+
+    with np.load(file) as opened:  # as any user of numpy would
+        assert opened["packets"].sum(0).tolist() == [each["received"] for each in live]
+        assert (opened["bytes"] == 200 * opened["packets"]).all()
+        assert opened["policy.onnx"] == (SHIPPED / "paper.onnx").read_bytes()
+        assert json.loads(opened["recording.json"])["settings"]["classes"][0]["budget"] == 0.01
+    config = replaying(gateway.config, file)
+    replay = score(config, contenders(config, [], file)[0], Trial.asked_for(config, None, None, 0))
+    dropped = sum(each["dropped"] for each in live)
+    assert dropped > 1_000
+    assert sum(each.dropped for each in replay.classes) == pytest.approx(dropped, rel=0.05)
+
+
+def test_loadgen_plays_a_trace_byte_for_byte(site):
+    gateway = site({"traffic": {"model": "trace", "file": "sent.csv"}})
+    (gateway.folder / "sent.csv").write_text("time,size\n0,10\n0.001,15\n0.095,1000\n")
+    consumer = gateway.start().consumer()
+    result = gateway.command("loadgen", "--seconds", 0.2)
+    assert "3 packets (1,025 bytes)" in result.stderr
+    assert [len(consumer.recv()) for _ in range(6)] == [13, 12, 1_000] * 2
+
+
+def test_a_blocked_class_is_marked(site):
+    gateway = site({"when_full": "block", "buffer_packets": 1}).start()
+    producer = gateway.producer()
+    for _ in range(3):
+        producer.send(b"x")
+    slots = gateway.await_metric("queue_packets", 1)("slots_total")
+    gateway.await_metric("slots_total", slots + 3)
+    gateway.command("record", "-o", gateway.folder / "a.npz")
+    assert np.load(gateway.folder / "a.npz")["blocked"].any()
+
+
+def test_without_history_there_is_nothing_to_record(site):
+    gateway = site(history_minutes=0).start()
+    result = gateway.command("record", "-o", gateway.folder / "a.npz")
+    assert (result.returncode, "history_minutes" in result.stderr) == (1, True)

@@ -1,0 +1,146 @@
+import csv
+from datetime import datetime
+
+import numpy as np
+import pytest
+
+from gateway.errors import ConfigError
+from gateway.links.models import capacity_model
+from tests.support.sites import site
+
+
+def model(slot_ms=10, **link):
+    return capacity_model(site({}, link=link).link, slot_ms)
+
+
+def draw(link, slots):
+    return link.draw(np.arange(slots), np.random.default_rng(0))
+
+
+@pytest.fixture
+def trace(tmp_path):
+    def read(content, slot_ms=10, **keys):
+        file = tmp_path / "link.up"
+        file.write_bytes(content)
+        return model(slot_ms, source="trace", file=str(file), **keys)
+
+    return read
+
+
+def test_a_line_a_millisecond_is_12_megabits(trace):
+    link = trace(b"1\n")
+    assert [link.mean, link.peak, *draw(link, 2)] == [15_000] * 4
+
+
+def test_a_trace_repeats_from_its_last_time(trace):
+    link = trace(b"0\n3\n3\n10\n39\n40\n")
+    assert (draw(link, 8) / 1_500).tolist() == [4, 1, 0, 1] * 2
+    assert (link.mean, link.peak) == (1.5 * 1_500, 5 * 1_500)  # the peak spans the join
+
+
+@pytest.mark.parametrize("slot_ms", [1, 2.5, 7, 1_000])
+def test_no_capacity_is_made_or_lost_at_any_slot_length(trace, slot_ms):
+    link = trace(b"2\n2\n5\n30\n35\n", slot_ms)
+    assert draw(link, round(7_000 / slot_ms)).sum() == pytest.approx(200 * 5 * 1_500)
+
+
+def test_a_real_trace_matches_a_count_of_its_lines(data_dir):
+    file = data_dir / "capacity" / "mahimahi-ATT-LTE-driving-2016.up"
+    stamps = np.loadtxt(file, np.int64)
+    lines = np.bincount(stamps // 10)[:-1]
+    lines[0] += (stamps == stamps[-1]).sum()
+    assert (draw(model(source="trace", file=str(file)), len(lines)) == lines * 1_500).all()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"ms\n5\n20", b"20\n5\n", b"5\r\n20\r\n", b"\xef\xbb\xbf5\n20\n", b"\n 5\t\n\n20", b"5\r20\r"],
+)
+def test_line_ends_and_blanks_do_not_matter(trace, content):
+    assert draw(trace(content), 2).tolist() == [3_000, 0]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "no time after 0 ms"),
+        (b"0\n0\n", "no time after 0 ms"),
+        (b"time,rate\n1,5\n", "line 2: '1,5' .* set link.column"),
+        (b"1\n\n2.5\n", "line 3: '2.5'"),
+        (b"-1\n", "line 1"),
+        (b"1700000000000\n", "from its start"),
+        (b"12\n15\n9\n14\n11\n3\n", "line 3: '9' follows '15'"),
+        ("1\n".encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_a_bad_trace_is_refused_with_its_file_and_cause(trace, content, words):
+    with pytest.raises(ConfigError, match=rf"link\.file: .*link\.up.*{words}"):
+        trace(content)
+
+
+@pytest.mark.parametrize(("name", "words"), [("absent", "No such file"), (".", "not a regular")])
+def test_a_trace_must_be_a_file(tmp_path, name, words):
+    with pytest.raises(ConfigError, match=words):
+        model(source="trace", file=str(tmp_path / name))
+
+
+RATES = {"column": "rate", "unit": "kbps"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "time,rate\n0,8\n1,16\n3,0.8\n4,24\n",
+        "\ufeffModem log\r\n\r\nTime (s);Rate\r\n0,0;8\r\n1,0;16\r\n;\r\n3,0;0,8\r\n4,0;24\r\n",
+        "time_ms\trate\n500\t8\n1500\t12\n1500\t20\n2500\t-\n3500\t0.8\n4500\t24\n",
+        "time rate\n0   8\n3   0.8\n1   16\n4   24\n",
+        "timestamp,rate\n1700000004000,24\n1700000003000,.8\n1700000001000,16\n1700000000000,8\n",
+        "Time,rate\n23:59:58,8\n23:59:59,16\n00:00:01,0.8\n00:00:02,24\n",
+        "Date,Time,rate\n1/2/27,11:59:58 PM,8\n1/2/27,11:59:59 PM,16\n"
+        "2/2/27,12:00:01 AM,0.8\n2/2/27,12:00:02 AM,24\n",
+        "time,rate\n2027-03-28T01:59:58+01:00,8\n2027-03-28T00:59:59Z,16\n"
+        "2027-03-28T03:00:01+02:00,0.8\n2027-03-28T03:00:02.0+0200,24\n",
+        "time,rate\n2020.02.01_23.59.58,8\n2020.02.01_23.59.59,16\n"
+        "2020.02.02_00.00.01,0.8\n2020.02.02_00.00.02,24\n",
+    ],
+)
+def test_a_table_of_rates_however_it_was_saved(trace, content):
+    link = trace(content.encode(), 1_000, **RATES)
+    assert draw(link, 6) == pytest.approx([1_000, 2_000, 2_000, 100, 3_000, 1_000])
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("time,speed\n0,1\n1,1\n", "has 'rate'; found 'time', 'speed'"),
+        ("time;rate\n0;1,500\n1;2,500\n", "line 2: '1,500' .* decimal mark or a thousands"),
+        ("time,rate\n0,1,5\n1,2,5\n", "line 2 has 3 cells under 2 headings"),
+        ("time,rate\n0,1\n1,fast\n", "line 3: 'fast' under 'rate' is not a number"),
+        ("time,rate\n0,1\n1,-5\n", "line 3: '-5' .* not a rate"),
+        ("time,rate\n0,1\n60,1\n2,1\n", "line 4: '2' .* follows '60'"),
+        ("time,rate\n0,1\n,1\n", "line 3: '' .* not a time"),
+        ("time,rate\n0,1\n1e9,1\n", "spans 11,574.1 days"),
+        ("time,rate\n46000.5,1\n46000.6,1\n", "may be a date"),
+        ("time,rate\n1/2/27 10:00,1\n1/2/27 10:00,2\n", "has no seconds"),
+        ("time,rate\n0,0\n1,0\n", "not all zero"),
+        ("time,rate,Rate\n0,1,2\n", "could be the same thing"),
+        ("time,rate\n", "no rows"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_the_cause(trace, content, words):
+    with pytest.raises(ConfigError, match=words):
+        trace(content.encode(), **RATES)
+
+
+def test_a_real_modem_log_matches_simple_arithmetic(data_dir):
+    (file,) = data_dir.glob("capacity/*.csv")
+    seconds = {}
+    for row in csv.DictReader(file.read_text().splitlines()):
+        second = int(datetime.strptime(row["Timestamp"], "%Y.%m.%d_%H.%M.%S").timestamp())
+        seconds.setdefault(second, []).append(125 * float(row["DL_bitrate"]))
+    expected = []
+    for second in range(min(seconds), max(seconds) + 1):
+        expected.append(np.mean(seconds[second]) if second in seconds else expected[-1])
+    link = model(1_000, source="trace", file=str(file), column="DL_bitrate", unit="kbit/s")
+    assert link.length == len(expected)
+    assert draw(link, link.length) == pytest.approx(expected, abs=1e-3)
