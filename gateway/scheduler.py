@@ -45,15 +45,19 @@ class Scheduler:
     packets arrive. One thread drives it, and any thread may take a `snapshot` or a `report`.
     """
 
-    def __init__(self, config: Config, policy: Policy | str | None = None) -> None:
+    def __init__(
+        self, config: Config, policy: Policy | str | None = None, splits: bool = False
+    ) -> None:
+        """With `splits`, plans may end in mid-packet: see `planned_part`."""
         _load_kernels()
         self.config = config
-        self._cores, rings = build.allocate(config, 1)
+        self._cores, rings = build.allocate(config, 1, splits)
         self.core, self._ring = self._cores[0], rings[0]  # `core` is for kernels to read
         queues = self._cores["queues"][0, : len(config.classes)]
         self._refused = queues["slot"]["refused"]
         self._packets, self._bytes = queues["packets"], queues["bytes"]
-        self._left = self._cores["left"]
+        self._planned_paid = queues["plan"]["paid"]
+        self._left, self._piece = self._cores["left"], self._cores["piece"]
         self._counts = np.zeros(len(config.classes), np.int64)
         self._kept = np.zeros(0, bool)
         self.inference_ns: int | None = None  # processor time, if the actor ran in this slot
@@ -91,14 +95,18 @@ class Scheduler:
         if self.failure:
             self._engage()
 
-    def start_slot(self, now_ns: int, capacity: float) -> list[int]:
+    def start_slot(self, now_ns: int, capacity: float, allowance: float | None = None) -> list[int]:
         """End the current slot, and start one in which the link carries `capacity` units.
 
+        The policy sees `capacity`, but may spend only the `allowance`, if one is given.
         Returns how many packets have expired from the head of each queue.
         """
         if not 0 <= capacity <= _MAX_CAPACITY:
             raise ValueError(f"capacity should be from 0 to {_MAX_CAPACITY:g}, not {capacity}")
-        waiting = calls.start_slot(self.core, self._ring, now_ns, float(capacity), self._counts)
+        extra = 0 if allowance is None else round(allowance - capacity)
+        waiting = calls.start_slot(
+            self.core, self._ring, now_ns, float(capacity), extra, self._counts
+        )
         self.inference_ns = None
         if waiting and self._actor:
             self.deciding = True
@@ -127,11 +135,22 @@ class Scheduler:
         self._counts[:] = sent
         return calls.commit(self.core, self._ring, self._counts, now_ns)
 
-    def resume(self, index: int) -> None:
-        """Let a class whose consumer refused take part in this slot's plans again."""
+    def hold(self, index: int, held: bool = True) -> None:
+        """Leave a class out of this slot's plans, or let one that was refused take part again."""
         if index < 0:
             raise IndexError("there is no class with that number")
-        self._refused[index] = False
+        self._refused[index] = held
+
+    def planned_part(self, index: int) -> int:
+        """The bytes of the packet after a class's quota that should be gone once it is sent."""
+        paid: int = self._planned_paid.item(index)
+        return paid
+
+    def arrivals(self, index: int, count: int, now_ns: int) -> Ints:
+        """When the next `count` packets of a class arrived: `now_ns`, for any not yet queued."""
+        times_ns = np.empty(count, np.int64)
+        calls.arrivals(self.core, self._ring, index, now_ns, times_ns)
+        return times_ns
 
     def passable(self, index: int, sizes: Sequence[int] | Ints, now_ns: int) -> int:
         """How many of these arrivals, from the first, `send_early` lets go at once."""
@@ -165,6 +184,16 @@ class Scheduler:
     def can_send_early(self) -> bool:
         """Whether `send_early` is on and the slot has capacity left."""
         return self.config.send_early and self._left.item() > 0
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the slot's capacity is spent, with packets left that could have used more."""
+        return self._left.item() <= 0 and bool(self._packets[~self._refused].any())
+
+    @property
+    def piece_bytes(self) -> int:
+        piece: int = self._piece.item()
+        return piece
 
     @property
     def is_empty(self) -> bool:
@@ -214,7 +243,8 @@ def _load_kernels() -> None:
     core, ring = np.zeros(1, CORE)[0], np.zeros(1, PACKET)
     core["classes"] = core["slot_ns"] = 1
     counts, floats = np.zeros(1, np.int64), np.zeros(1, np.float32)
-    calls.start_slot(core, ring, 0, 0.0, counts)
+    calls.start_slot(core, ring, 0, 0.0, 0, counts)
+    calls.arrivals(core, ring, 0, 0, counts)
     state.observe(core, np.zeros(0, INPUT), floats)
     plan.weigh(core, floats, 1.0, False)
     plan.plan(core, ring, counts)

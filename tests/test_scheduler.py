@@ -344,7 +344,7 @@ class TestCapacity:
         scheduler.plan()
         scheduler.commit([1], 0)
         assert scheduler.plan() == [0]
-        scheduler.resume(0)
+        scheduler.hold(0, False)
         assert scheduler.plan() == [2]
 
     def test_changing_the_rule_keeps_the_queues(self):

@@ -3,6 +3,15 @@ FROM python:3.11-slim AS build
 COPY . /src
 RUN python -m venv /opt/csac-gateway && /opt/csac-gateway/bin/pip install --no-cache-dir /src
 
+# With `--target train -t csac-train`: an image for retraining, away from the edge.
+FROM build AS train
+ENV PATH=/opt/csac-gateway/bin:$PATH
+RUN pip install --no-cache-dir torch --index-url https://download.pytorch.org/whl/cpu \
+    && pip install --no-cache-dir "/src[train]"
+ENV NUMBA_CACHE_DIR=/tmp/kernels
+USER 10001:10001
+ENTRYPOINT ["csac-train"]
+
 FROM python:3.11-slim
 COPY --from=build /opt/csac-gateway /opt/csac-gateway
 # Kernels for a generic processor are still valid on a node unlike the machine that built them.

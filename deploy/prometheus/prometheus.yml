@@ -10,3 +10,6 @@ scrape_configs:
     static_configs:
       - targets: ["127.0.0.1:9464"]
         labels: { node: edge-1 }
+      # At the far end of an uplink, scrape `csac-gateway receive` in the same job:
+      # - targets: ["127.0.0.1:9465"]
+      #   labels: { node: hub }

@@ -84,3 +84,54 @@ groups:
         annotations:
           summary: "Nothing has been heard from the gateway on {{ $labels.node }}"
           runbook: docs/monitoring.md#csacgatewaysilent
+
+      - alert: CsacUplinkDown
+        expr: csac_uplink_connected == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The gateway on {{ $labels.node }} cannot reach its receiver"
+          runbook: docs/monitoring.md#csacuplinkdown
+
+      # A violation counts only the wait in the gateway. This also sees the link, and the way back.
+      - alert: CsacUplinkLate
+        expr: >-
+          histogram_quantile(0.95, rate(csac_uplink_delay_seconds_bucket[5m])) > 2 * csac_deadline_seconds
+          and csac_budget_ratio
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.class }} on {{ $labels.node }} takes over twice its deadline to be acknowledged"
+          runbook: docs/monitoring.md#csacuplinklate
+
+      - alert: CsacLinkReportsStale
+        expr: csac_link_report_stale == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "Nothing is reporting the link's rate on {{ $labels.node }}"
+          runbook: docs/monitoring.md#csaclinkreportsstale
+
+      - alert: CsacSiteSilent
+        expr: time() - csac_receiver_last_seen_timestamp_seconds > 60
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The receiver on {{ $labels.node }} no longer hears from {{ $labels.site }}"
+          runbook: docs/monitoring.md#csacsitesilent
+
+      - alert: CsacSiteRefused
+        expr: rate(csac_receiver_refusals_total[2m]) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The receiver on {{ $labels.node }} keeps refusing a gateway ({{ $labels.reason }})"
+          runbook: docs/monitoring.md#csacsiterefused
+
+      - alert: CsacConsumerStalled
+        expr: min_over_time(csac_receiver_stalled[2m]) == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "Nothing is taking {{ $labels.class }} from the receiver on {{ $labels.node }}"
+          runbook: docs/monitoring.md#csacconsumerstalled

@@ -21,6 +21,18 @@ def run(config: ConfigFile) -> None:
         service.run(site, signals)
 
 
+def receive(config: ConfigFile) -> None:
+    """Run the far end of the uplink. SIGHUP reloads its clients; SIGTERM or Ctrl-C stops it."""
+    signals = Signals()
+    from gateway.config.receiver import load_receiver_config
+
+    far_end = load_receiver_config(config)
+    from gateway.daemon import receiving
+
+    with _logging():
+        receiving.receive(far_end, signals)
+
+
 @contextlib.contextmanager
 def _logging() -> Iterator[None]:
     """Write the log from a thread, so that a slow reader of it cannot hold up a slot."""

@@ -9,7 +9,7 @@ import typer
 
 from gateway.commands.arguments import ConfigFile
 from gateway.errors import GatewayError
-from gateway.site import state_dir
+from gateway.site import read_toml, state_dir
 
 
 def init(
@@ -45,11 +45,12 @@ def check(
     ] = None,
 ) -> None:
     """Validate a configuration and its policy, and say what they promise."""
-    from gateway.config import load_config
+    from gateway.config import Config, load_config
+    from gateway.config.receiver import is_receivers, load_receiver_config
 
-    site = load_config(config)
+    site = load_receiver_config(config) if is_receivers(read_toml(config)) else load_config(config)
 
-    from gateway.daemon.review import review
+    from gateway.daemon.review import review, review_receiver
 
-    facts, warnings = review(site, policy)
+    facts, warnings = review(site, policy) if isinstance(site, Config) else review_receiver(site)
     print(f"{config} is valid.", *facts, *(f"warning: {each}" for each in warnings), sep="\n")

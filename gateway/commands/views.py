@@ -43,6 +43,14 @@ def status_view(status: dict[str, Any]) -> "Group":
     if policy["previous"]:
         lines.append(f"         rollback goes to {policy['previous']}")
     lines.append(f"link     {link['source']}, {link['rate']} in this slot")
+    if link["stale"]:
+        lines.append("         STALE: with no fresh report, that is the minimum")
+    if uplink := status["uplink"]:
+        figures = f"round trip {uplink['round_trip_ms']:.1f} ms"
+        figures += f", {uplink['in_flight_bytes']:,} bytes in flight"
+        state = f"DOWN: {uplink['problem']}" if uplink["problem"] else figures
+        lines.append(f"uplink   {uplink['endpoint']}, {state}")
+        lines += [f"         {name} waits for its consumer there" for name in uplink["stalled"]]
     for each in status["classes"]:
         if each["budget"] is not None and status["guard"]:
             credit = each["guard_credit"]

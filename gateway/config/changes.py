@@ -1,5 +1,6 @@
 """Which keys can change while packets are queued."""
 
+from gateway.config.links import MeasuredLink, ReportedLink
 from gateway.config.schema import Config
 
 # These shape the core's records.
@@ -19,10 +20,12 @@ def fixed_changes(old: Config, new: Config, scheduler_only: bool = False) -> lis
         found.append(f"link (from {old.unit} to {new.unit})")
     if old.link.overhead_bytes != new.link.overhead_bytes:
         found.append("link.overhead_bytes")
-    if not scheduler_only and any(
-        old.is_encrypted(e) != new.is_encrypted(e) for e in old.endpoints
-    ):
-        found.append("curve (which endpoints are encrypted)")
+    if not scheduler_only:
+        endpoints = [*old.endpoints, *([old.uplink.dialled] if old.uplink else [])]
+        if any(old.is_encrypted(each) != new.is_encrypted(each) for each in endpoints):
+            found.append("curve (which endpoints are encrypted)")
+        if _live_source(old) != _live_source(new):
+            found.append("link (to or from a measured or reported one, or its endpoint)")
     if old.names != new.names:
         return [*found, "classes (their names or order)"]
     for was, now in zip(old.classes, new.classes, strict=True):
@@ -30,3 +33,8 @@ def fixed_changes(old: Config, new: Config, scheduler_only: bool = False) -> lis
         changed = [key.replace("framing_out", "egress_framing") for key in changed]
         found += [f"classes[{was.name!r}].{key}" for key in changed]
     return found
+
+
+def _live_source(config: Config) -> object:
+    link = config.link
+    return link.endpoint if isinstance(link, ReportedLink) else isinstance(link, MeasuredLink)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from gateway.config.host import Host
 from gateway.config.schema import ClassConfig, Config
 from gateway.errors import ConfigError
 from gateway.site import read_toml
@@ -23,6 +24,7 @@ _ADVICE = {
     "ipc_mode": "write it in octal, as in 0o660",
     "traffic": 'write, say, traffic = { model = "poisson", rate_pps = 100 }',
     "link": 'write a [link] table, such as source = "fixed" and rate_mbps = 10',
+    "uplink": 'write an [uplink] table, such as listen = "tcp://*:5590"',
     "classes": "write a [[classes]] table for each of 1 to 16 classes",
 }
 
@@ -88,9 +90,9 @@ def _problem(detail: ErrorDetails, owner: type[BaseModel]) -> str:
 
 
 def _instead_of(key: str, owner: type[BaseModel]) -> str:
-    if owner is not Config and key in Config.model_fields:
+    if not issubclass(owner, Host) and key in Config.model_fields:
         return "it belongs at the top of the file, above the first [table]"
-    if owner is Config and key in ClassConfig.model_fields:
+    if issubclass(owner, Host) and key in ClassConfig.model_fields:
         return "it belongs in a [[classes]] table"
     if close := difflib.get_close_matches(key.lower(), owner.model_fields, n=1):
         return f"did you mean {close[0]}?"

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gateway.config.values import MIB, FilePath, Milliseconds, PacketRate, Table
+from gateway.config.values import MAX_PACKET_BYTES, FilePath, Milliseconds, PacketRate, Table
 
 
 class _Model(Table):
-    packet_bytes: int = Field(200, ge=0, le=256 * MIB)
+    packet_bytes: int = Field(200, ge=0, le=MAX_PACKET_BYTES)
 
 
 class SteadyTraffic(_Model):

@@ -17,6 +17,7 @@ from gateway.config.addresses import Endpoint, HostPort
 
 DAY_MS = 86_400_000
 MIB = 1 << 20
+MAX_PACKET_BYTES = 256 * MIB
 
 
 class Table(BaseModel):

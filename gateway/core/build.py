@@ -9,13 +9,14 @@ from gateway.core.records import CORE, NEVER, PACKET, Records, Rule, WhenFull
 _QUANTUM_BYTES = 1_500
 
 
-def allocate(config: Config, count: int) -> tuple[Records, Records]:
+def allocate(config: Config, count: int, splits: bool = False) -> tuple[Records, Records]:
     """`count` empty cores under the `strict` rule, and a ring for each."""
     lengths = np.array([1 << (each.buffer_packets - 1).bit_length() for each in config.classes])
     cores = np.zeros(count, CORE)
     cores["classes"] = len(lengths)
     cores["slot_ns"] = config.slot_ns
     cores["counts_bytes"] = config.link.counts_bytes
+    cores["splits"], cores["piece"] = splits and config.link.counts_bytes, NEVER
     cores["overhead_bytes"] = config.link.overhead_bytes
     cores["queues"]["base"][:, : len(lengths)] = lengths.cumsum() - lengths
     cores["queues"]["mask"][:, : len(lengths)] = lengths - 1

@@ -6,10 +6,16 @@ from gateway.jit import kernel
 
 
 @kernel
-def start_slot(core: Core, ring: Ring, now_ns: int, capacity: float, expired: Ints) -> bool:
-    """Close one slot and open the next. Returns whether there is anything to decide."""
+def start_slot(
+    core: Core, ring: Ring, now_ns: int, capacity: float, extra: int, expired: Ints
+) -> bool:
+    """Close one slot, and open the next with `extra` units more to spend than its capacity.
+
+    Returns whether there is anything to decide.
+    """
     slot.close_slot(core, ring)
     slot.open_slot(core, ring, now_ns, capacity, expired)
+    core.left += extra
     waiting = 0
     for index in range(core.classes):
         waiting += core.queues[index].packets
@@ -72,6 +78,14 @@ def commit(core: Core, ring: Ring, sent: Ints, now_ns: int) -> bool:
         if sent[index] and now_ns < ring[queues.place(queue, sent[index] - 1)].arrived_ns:
             raise ValueError("a packet cannot be sent before it arrived; use a monotonic clock")
     return slot.commit(core, ring, sent, now_ns)
+
+
+@kernel
+def arrivals(core: Core, ring: Ring, index: int, now_ns: int, times_ns: Ints) -> None:
+    queue = _queue(core, index)
+    for position in range(len(times_ns)):
+        queued = position < queue.packets
+        times_ns[position] = ring[queues.place(queue, position)].arrived_ns if queued else now_ns
 
 
 @kernel

@@ -1,7 +1,8 @@
 """A plan in the making: packets are added to it from the head of each queue.
 
 A packet may be added while any of the slot is unplanned, even if it does not fit. So the link is
-overdrawn by one packet at most, and a packet larger than a slot still leaves.
+overdrawn by one packet at most, and a packet larger than a slot still leaves. Where packets may be
+split, they are added a piece at a time, and `plan.paid` is how far into one the plan has reached.
 """
 
 from gateway.core.queues import cost, place
@@ -22,6 +23,7 @@ def clear(core: Core) -> None:
 def withdraw(queue: Queue) -> None:
     """Take a class's part out of the plan, so that committing it would change nothing."""
     queue.plan.packets = queue.plan.units = 0
+    queue.plan.paid = queue.paid
     queue.plan.deficit = queue.deficit if wanted(queue) else 0.0
 
 
@@ -34,9 +36,11 @@ def wanted(queue: Queue) -> int:
 
 @kernel
 def take_one(core: Core, ring: Ring, queue: Queue) -> int:
-    """Add a class's next packet, and return its cost."""
-    units = cost(core, ring[place(queue, queue.plan.packets)].size)
-    _add(core, queue, 1, units)
+    """Add a class's next packet or piece, and return its cost."""
+    rest = _rest_of_next(core, ring, queue)
+    units: int = min(rest, core.piece)
+    queue.plan.paid = 0 if units == rest else queue.plan.paid + units
+    _add(core, queue, int(units == rest), units)
     return units
 
 
@@ -52,7 +56,7 @@ def take_within(core: Core, ring: Ring, queue: Queue, allowance: float) -> int:
         return units
     spent = 0
     while core.unplanned > 0 and spent < units:
-        if spent + cost(core, ring[place(queue, queue.plan.packets)].size) > units:
+        if spent + min(_rest_of_next(core, ring, queue), core.piece) > units:
             break
         spent += take_one(core, ring, queue)
     return spent
@@ -69,3 +73,9 @@ def _add(core: Core, queue: Queue, packets: int, units: int) -> None:
     queue.plan.packets += packets
     queue.plan.units += units
     core.unplanned -= units
+
+
+@kernel
+def _rest_of_next(core: Core, ring: Ring, queue: Queue) -> int:
+    units: int = cost(core, ring[place(queue, queue.plan.packets)].size) - queue.plan.paid
+    return units

@@ -34,14 +34,14 @@ def plan(core: Core, ring: Ring, quotas: Ints) -> None:
     if core.guard:
         guard.reserve(core, ring)
     for index in range(core.classes):
-        core.queues[index].plan.guaranteed = core.queues[index].plan.packets
+        core.queues[index].plan.guaranteed = core.queues[index].plan.units
 
     draft.clear(core)
     _apply_policy(core, ring)
     overruled = False
     for index in range(core.classes):
         part = core.queues[index].plan
-        part.forced = part.packets < part.guaranteed
+        part.forced = part.units < part.guaranteed
         overruled |= part.forced
 
     if overruled:

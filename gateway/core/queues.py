@@ -38,13 +38,13 @@ def admit(
         kept[index] = False
         if size > settings.max_packet_bytes:
             reject(queue, Drop.OVERSIZE.value, 1, size)
-        elif _has_room(queue, size) or settings.when_full == WhenFull.DROP_OLDEST:
+        elif _has_room(queue, size) or _can_evict_for(ring, queue, size):
             while not _has_room(queue, size):
                 discard(core, ring, queue, 1, Drop.EVICTED.value)
                 evicted += 1
             _append(core, ring, queue, sizes[index : index + 1], first_ns + index * gap_ns, 0)
             kept[index] = True
-        elif settings.when_full == WhenFull.DROP_NEWEST:
+        elif settings.when_full != WhenFull.BLOCK:
             reject(queue, Drop.FULL.value, 1, size)
         else:
             return index, evicted
@@ -55,7 +55,8 @@ def admit(
 def may_pass(core: Core, queue: Queue, size: int, left: int) -> bool:
     """Whether `send_early` lets an arrival go at once, with `left` units of the slot unspent."""
     idle = queue.packets == 0 and not queue.slot.refused
-    return bool(core.send_early and idle and left > 0 and size <= queue.settings.max_packet_bytes)
+    fits = left > 0 and cost(core, size) <= max(left, core.piece)
+    return bool(core.send_early and idle and fits and size <= queue.settings.max_packet_bytes)
 
 
 @kernel
@@ -92,14 +93,30 @@ def send(core: Core, ring: Ring, queue: Queue, count: int, now_ns: int) -> int:
     slot.departures += judged
     slot.sent |= count > 0
     size, units = _remove(core, ring, queue, count)
+    if count:
+        queue.units, units, queue.paid = queue.units + queue.paid, units - queue.paid, 0
     totals.sent += count
     totals.sent_bytes += size
     return units
 
 
 @kernel
+def send_piece(queue: Queue, paid: int) -> int:
+    """Note that the first packet has left as far as `paid`. Returns what that has just cost."""
+    units: int = paid - queue.paid
+    queue.units, queue.paid = queue.units - units, paid
+    return units
+
+
+@kernel
 def discard(core: Core, ring: Ring, queue: Queue, count: int, reason: int) -> None:
-    """Drop packets from the head, which makes an active slot a violation."""
+    """Drop the oldest packets, which makes an active slot a violation.
+
+    One that has begun to leave is passed over. If not, an overloaded class would finish none.
+    """
+    if queue.paid:
+        begun, last = ring[place(queue, 0)], ring[place(queue, count)]
+        begun.size, last.size, last.arrived_ns = last.size, begun.size, begun.arrived_ns
     size, _ = _remove(core, ring, queue, count)
     queue.totals.dropped[reason] += count
     queue.totals.dropped_bytes += size
@@ -125,6 +142,14 @@ def _has_room(queue: Queue, size: int) -> bool:
     return bool(
         queue.packets < settings.buffer_packets and queue.bytes + size <= settings.buffer_bytes
     )
+
+
+@kernel
+def _can_evict_for(ring: Ring, queue: Queue, size: int) -> bool:
+    settings = queue.settings
+    if settings.when_full != WhenFull.DROP_OLDEST or not queue.paid:
+        return bool(settings.when_full == WhenFull.DROP_OLDEST)
+    return bool(queue.packets > 1 and ring[place(queue, 0)].size + size <= settings.buffer_bytes)
 
 
 @kernel

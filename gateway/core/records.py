@@ -112,7 +112,7 @@ SLOT = _record(
 )
 
 # A class's part of the plan. Planning writes nothing else of a queue.
-PLAN = _record(packets="i8", units="i8", deficit="f8", guaranteed="i8", forced="?")
+PLAN = _record(packets="i8", units="i8", paid="i8", deficit="f8", guaranteed="i8", forced="?")
 
 QUEUE = _record(
     settings=SETTINGS,
@@ -121,7 +121,8 @@ QUEUE = _record(
     head="i8",
     packets="i8",
     bytes="i8",
-    units="i8",
+    units="i8",  # still to send
+    paid="i8",  # units of the first packet that have left, as pieces
     deficit="f8",  # units that the policy granted and it has not spent; negative if overspent
     credit="f8",  # violations that the guard can still allow
     owed="f8",  # units of `min_share` not yet served
@@ -141,6 +142,8 @@ CORE = _record(
     slot_ns="i8",
     counts_bytes="?",
     overhead_bytes="i8",
+    splits="?",  # packets may leave in pieces
+    piece="i8",  # the most units that a plan takes at a time
     send_early="?",
     guard="?",
     rule="i8",

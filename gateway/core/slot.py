@@ -5,6 +5,8 @@ from gateway.core.records import Core, Drop, Ints, Queue, Ring
 from gateway.jit import kernel
 
 _ARRIVAL_MEMORY_SLOTS = 128
+_LEAST_PIECE = 256
+_PIECES_A_SLOT = 4
 
 
 @kernel
@@ -17,6 +19,8 @@ def open_slot(core: Core, ring: Ring, now_ns: int, capacity: float, expired: Int
     core.capacity_total += whole
     core.left = min(core.left, 0) + whole  # unused capacity is gone, but an overdraft is repaid
     core.is_open = True
+    if core.splits:
+        core.piece = max(_LEAST_PIECE, whole // _PIECES_A_SLOT)
     for index in range(core.classes):
         queue = core.queues[index]
         queue.slot.waiting = queue.packets
@@ -24,7 +28,8 @@ def open_slot(core: Core, ring: Ring, now_ns: int, capacity: float, expired: Int
         if skipped and queue.packets:
             excused = queue.settings.deadline_ns // core.slot_ns
             _count_slots(queue, skipped, max(0, skipped - excused))
-        expired[index] = queues.arrived_before(ring, queue, now_ns - queue.settings.expire_ns + 1)
+        too_old = queues.arrived_before(ring, queue, now_ns - queue.settings.expire_ns + 1)
+        expired[index] = max(0, too_old - (queue.paid > 0))
         queues.discard(core, ring, queue, expired[index], Drop.EXPIRED.value)
         if queue.packets == 0:  # an empty class banks nothing, even if no plan follows
             queue.deficit = queue.plan.deficit = 0.0
@@ -45,6 +50,8 @@ def commit(core: Core, ring: Ring, sent: Ints, now_ns: int) -> bool:
     for index in range(core.classes):
         queue = core.queues[index]
         units = queues.send(core, ring, queue, sent[index], now_ns)
+        if sent[index] == queue.plan.packets:
+            units += queues.send_piece(queue, queue.plan.paid)
         core.left -= units
         queue.totals.quota_units += units
         queue.owed = max(0.0, queue.owed - units)

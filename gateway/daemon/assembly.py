@@ -3,24 +3,28 @@
 import logging
 import threading
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import zmq
+
 from gateway.catalog import Candidate
 from gateway.config import Config, load_config
 from gateway.config.changes import fixed_changes
+from gateway.config.links import MeasuredLink, ReportedLink
 from gateway.core.records import Rule
 from gateway.daemon.handover import Handover
 from gateway.daemon.lane import open_lanes
 from gateway.daemon.loop import SlotLoop
 from gateway.daemon.selector import Selector
 from gateway.errors import GatewayError, PolicyError
-from gateway.links.live import ModelledLink
+from gateway.links.live import LiveLink, Measured, Modelled, capacity_range
+from gateway.links.reported import Reported
 from gateway.policy.loading import Policy, drift, policy_name
 from gateway.scheduler import Scheduler
 from gateway.traces.recording import pack
+from gateway.uplink.sender import Sender
 from gateway.wire.doorman import Doorman
 from gateway.wire.keys import read_keys
 from gateway.wire.sockets import Sockets
@@ -28,22 +32,27 @@ from gateway.wire.sockets import Sockets
 log = logging.getLogger(__name__)
 
 _STUCK_SIGHTINGS = 3
+_REPORTS_MARK = 100
 
 
 class Daemon:
     """Changes are prepared on the caller's thread, one at a time, and made between two slots."""
 
     def __init__(self, config: Config, folder: Path, sockets: Sockets) -> None:
-        link, keys = ModelledLink(config), read_keys(config)
+        keys = read_keys(config)
+        capacity_range(config)  # a bad trace is found before anything is opened
         self.selector = Selector(folder)
-        self.scheduler = Scheduler(config, Rule.STRICT)
+        self.scheduler = Scheduler(config, Rule.STRICT, splits=bool(config.uplink))
         try:
             self.scheduler.use(self.selector.restore(config))
         except PolicyError as error:
             self.scheduler.fall_back(str(error))
         self.doorman = Doorman(config, keys, sockets.context)
-        lanes = open_lanes(self.scheduler, sockets, self.doorman, link.peak)
-        self.loop = SlotLoop(self.scheduler, link, lanes)
+        link = _open_link(config, sockets, self.doorman)
+        estimator = link.estimator if isinstance(link, Measured) else None
+        uplink = Sender(config, keys, sockets, estimator) if config.uplink else None
+        lanes = open_lanes(self.scheduler, sockets, self.doorman, link.peak, uplink)
+        self.loop = SlotLoop(self.scheduler, link, lanes, uplink)
         self.handover = Handover()
         self.started = time.monotonic()
         self.draining = False
@@ -99,14 +108,14 @@ class Daemon:
     def _reload(self) -> None:
         old, new = self.config, load_config(self.config.file)
         fixed, keys = fixed_changes(old, new), read_keys(new)
-        if old.curve and new.curve and replace(self.doorman.keys, clients=keys.clients) != keys:
+        if old.curve and new.curve and self.doorman.keys != keys:
             fixed.append("curve (the gateway's key or the server's)")
         if fixed:
             raise GatewayError(f"{new.file}: a restart is needed to change {', '.join(fixed)}")
-        link = ModelledLink(new)
+        link = Modelled(new) if isinstance(self.loop.link, Modelled) else self.loop.link
         policy = self.selector.follow(new)
         self.handover.call(lambda: self.loop.retune(new, link))
-        self.doorman.allow(keys.clients)
+        self.doorman.allow(keys)
         self._install(policy)
         self.reloads += 1
         log.info("reloaded %s", new.file)
@@ -120,3 +129,11 @@ class Daemon:
         log.info("policy %s has replaced %s", policy_name(policy), policy_name(outgoing))
         if changes := drift(self.config, policy):
             log.warning("it is out of date: trained for %s", "; ".join(changes))
+
+
+def _open_link(config: Config, sockets: Sockets, doorman: Doorman) -> LiveLink:
+    if isinstance(config.link, ReportedLink):
+        endpoint = config.link.endpoint
+        socket = sockets.open(zmq.PULL, endpoint, _REPORTS_MARK, partial(doorman.watch, endpoint))
+        return Reported(config, socket)
+    return Measured(config) if isinstance(config.link, MeasuredLink) else Modelled(config)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from gateway.daemon.loop import SlotLoop
+from gateway.uplink.channel import Channel
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +36,12 @@ def drain(loop: SlotLoop, run_slot: Callable[[], None], give_up: Callable[[], bo
                 hung_up = now
         before = reports
         settled = not busy and now - hung_up > _QUIET_SECONDS / 2
-        if settled and loop.scheduler.is_empty and not any(lane.unread for lane in loop.lanes):
+        if settled and loop.is_empty:
             break
     for lane in busy:
         lane.hang_up()
+    if loop.uplink:
+        loop.uplink.say_goodbye()
     _report(loop)
 
 
@@ -48,6 +51,11 @@ def _report(loop: SlotLoop) -> None:
     for lane, each in zip(loop.lanes, loop.scheduler.report(), strict=True):
         unread = lane.abandon()
         left += each.queued + unread
+        if isinstance(channel := lane.egress, Channel):
+            unsure = each.sent - channel.acknowledged - channel.expired
+            left += unsure
+            if unsure:
+                log.warning("class %r: %d sent packets were never acknowledged", each.name, unsure)
         log.log(
             logging.WARNING if each.queued or unread else logging.INFO,
             "class %r: received %d, sent %d, dropped %d; left %d queued and %d unread",

@@ -6,9 +6,12 @@ from functools import partial
 
 import zmq
 
+from gateway.config import ClassConfig
 from gateway.config.addresses import Endpoint
 from gateway.core.records import Drop
 from gateway.scheduler import Scheduler
+from gateway.uplink.channel import Channel
+from gateway.uplink.sender import Sender
 from gateway.wire import sizing
 from gateway.wire.doorman import Doorman
 from gateway.wire.egress import Egress
@@ -27,7 +30,12 @@ class Lane:
     """Keeps a class's payloads in step with its queue in the scheduler."""
 
     def __init__(
-        self, scheduler: Scheduler, index: int, ingress: Ingress, spool: Spool, egress: Egress
+        self,
+        scheduler: Scheduler,
+        index: int,
+        ingress: Ingress,
+        spool: Spool,
+        egress: Egress | Channel,
     ) -> None:
         self.index, self.ingress, self.spool, self.egress = index, ingress, spool, egress
         self.unread = True  # the ingress may hold messages
@@ -68,7 +76,7 @@ class Lane:
     def send(self, count: int) -> int:
         """Offer packets to the consumer, and return how many it took."""
         sent = self.egress.send(self.spool, count)
-        self.refused = sent < count
+        self.refused |= sent < count
         if sent:
             self.paused = False
         return sent
@@ -99,7 +107,7 @@ class Lane:
     def abandon(self) -> int:
         """Throw away what can still be read, and return how many packets that was."""
         count, until = 0, time.monotonic() + _ABANDON_SECONDS
-        self.spool.drop(self._scheduler.report()[self.index].queued)
+        self.spool.drop_queued()
         while time.monotonic() < until:
             sizes, stop = self.ingress.read()
             self.spool.drop(len(sizes))
@@ -130,21 +138,30 @@ class Lane:
 
 
 def open_lanes(
-    scheduler: Scheduler, sockets: Sockets, doorman: Doorman, peak_capacity: float
+    scheduler: Scheduler,
+    sockets: Sockets,
+    doorman: Doorman,
+    peak_capacity: float,
+    uplink: Sender | None = None,
 ) -> list[Lane]:
-    """A lane for each class. Classes with the same egress share its socket."""
+    """A lane for each class, which ends in the uplink, or else in an egress that it may share."""
     config, lanes = scheduler.config, []
     egresses: dict[Endpoint, Egress] = {}
 
     def open_socket(kind: int, endpoint: Endpoint, mark: int) -> zmq.Socket[bytes]:
         return sockets.open(kind, endpoint, mark, partial(doorman.watch, endpoint))
 
-    for index, each in enumerate(config.classes):
+    def open_egress(each: ClassConfig) -> Egress:
+        assert each.egress is not None
         if each.egress not in egresses:
-            mark = sizing.send_mark(config, each, peak_capacity)
-            egresses[each.egress] = Egress(
-                open_socket(zmq.PUSH, each.egress, mark), each.framing_out
+            socket = open_socket(
+                zmq.PUSH, each.egress, sizing.send_mark(config, each, peak_capacity)
             )
+            egresses[each.egress] = Egress(socket, each.framing_out)
+        return egresses[each.egress]
+
+    for index, each in enumerate(config.classes):
+        egress = Channel(uplink, scheduler, index) if uplink else open_egress(each)
         spool = Spool(sizing.spool_bytes(config, each))
         ingress = Ingress(
             open_socket(zmq.PULL, each.ingress, sizing.receive_mark(each.framing)),
@@ -153,5 +170,5 @@ def open_lanes(
             sizing.max_message_bytes(config, each.framing),
             max_frames=1 if each.framing_out == "batch" else MAX_FRAMES,
         )
-        lanes.append(Lane(scheduler, index, ingress, spool, egresses[each.egress]))
+        lanes.append(Lane(scheduler, index, ingress, spool, egress))
     return lanes

@@ -1,22 +1,30 @@
 """Turns the core's totals into Prometheus metrics, at scrape time and from one snapshot."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from http import HTTPStatus
 from itertools import accumulate
-from typing import TypeAlias
+from types import SimpleNamespace
+from typing import TypeAlias, cast
 
+from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
     HistogramMetricFamily,
     Metric,
 )
+from prometheus_client.registry import Collector
 
 from gateway.config import Config
-from gateway.core.records import DELAY_EDGES_NS, Core, Drop, Records
+from gateway.core.records import DELAY_EDGES_NS, Core, Drop, Ints, Records
 from gateway.daemon.assembly import Daemon
 from gateway.daemon.loop import SlotLoop
 from gateway.daemon.timings import EDGES_NS
+from gateway.daemon.web import Page
+from gateway.links.reported import Reported
 from gateway.policy.loading import drift, policy_name
+from gateway.uplink.channel import Channel
+from gateway.uplink.sender import Sender
 from gateway.wire.doorman import Doorman
 
 Family: TypeAlias = type[CounterMetricFamily] | type[GaugeMetricFamily]
@@ -44,20 +52,27 @@ _DELAY_EDGES = {
 }
 
 
-class Collector:
-    def __init__(self, daemon: Daemon) -> None:
-        self._daemon = daemon
+def metrics_page(source: Callable[[], Iterable[Metric]]) -> Page:
+    """The page for Prometheus: what `source` gives, and the process's own figures."""
+    process = ProcessCollector(registry=None)
+    both = cast(Collector, SimpleNamespace(collect=lambda: [*source(), *process.collect()]))
+    return lambda: (HTTPStatus.OK, generate_latest(both))
 
-    def collect(self) -> Iterator[Metric]:
-        scheduler = self._daemon.scheduler
-        config, core = scheduler.config, scheduler.snapshot()[0]
-        queues = core["queues"][: len(config.classes)]
-        yield from _traffic(config, queues)
-        yield from _targets(config, queues)
-        yield from _link(config, core, queues)
-        yield from _loop_health(self._daemon.loop, core)
-        yield from _policy(self._daemon)
-        yield from _peers(self._daemon.doorman)
+
+def collect(daemon: Daemon) -> Iterator[Metric]:
+    scheduler, loop = daemon.scheduler, daemon.loop
+    config, core = scheduler.config, scheduler.snapshot()[0]
+    queues = core["queues"][: len(config.classes)]
+    yield from _traffic(config, queues)
+    yield from _targets(config, queues)
+    yield from _link(config, core, queues)
+    yield from _loop_health(loop, core)
+    yield from _policy(daemon)
+    yield from peers(daemon.doorman)
+    if isinstance(loop.link, Reported):
+        yield from _reports(loop.link)
+    if loop.uplink:
+        yield from _uplink(config, loop.uplink, [cast(Channel, lane.egress) for lane in loop.lanes])
 
 
 def by_class(
@@ -79,16 +94,12 @@ def _traffic(config: Config, queues: Records) -> Iterator[Metric]:
     yield by_class(GaugeMetricFamily, "queue_bytes", "Payload queued.", config, queues["bytes"])
 
     drops = CounterMetricFamily("csac_packets_dropped", "Packets lost.", labels=["class", "reason"])
-    delays = HistogramMetricFamily(
-        "csac_queue_delay_seconds", "Time from received to sent.", labels=["class"]
-    )
     for name, total in zip(config.names, totals, strict=True):
         for reason in Drop:
             drops.add_metric([name, reason.name.lower()], total["dropped"][reason])
-        buckets = _buckets(DELAY_EDGES_NS[:-1].tolist(), total["delays"].tolist(), _DELAY_EDGES)
-        delays.add_metric([name], buckets, total["delay_ns"] / 1e9)
     yield drops
-    yield delays
+    histograms = [(each["delays"], each["delay_ns"]) for each in totals]
+    yield _delays("queue_delay", "Time from received to sent.", config, histograms)
 
 
 def _targets(config: Config, queues: Records) -> Iterator[Metric]:
@@ -118,6 +129,47 @@ def _link(config: Config, core: Core, queues: Records) -> Iterator[Metric]:
     if config.link.counts_bytes:
         cost = totals["sent_bytes"] + totals["sent"] * config.link.overhead_bytes
     yield by_class(CounterMetricFamily, "sent_units", "Link units spent.", config, cost)
+
+
+def _reports(link: Reported) -> Iterator[Metric]:
+    yield GaugeMetricFamily("csac_link_report_stale", "1 while at the minimum.", link.stale)
+    yield CounterMetricFamily("csac_link_reports", "Rates reported.", link.reports)
+    yield CounterMetricFamily("csac_link_bad_reports", "Reports ignored.", link.bad_reports)
+
+
+def _uplink(config: Config, sender: Sender, channels: list[Channel]) -> Iterator[Metric]:
+    gauges = [
+        ("connected", "1 while the receiver answers.", sender.problem is None),
+        ("round_trip_seconds", "Of the last acknowledged message.", sender.round_trip),
+        ("in_flight_bytes", "Sent and not yet acknowledged.", sender.unacknowledged_bytes),
+    ]
+    if estimator := sender.estimator:
+        gauges.append(("estimate_bytes_per_second", "The link's rate.", estimator.rate))
+        gauges.append(("base_round_trip_seconds", "The round trip with no queue.", estimator.base))
+    for name, meaning, value in gauges:
+        yield GaugeMetricFamily(f"csac_uplink_{name}", meaning, value)
+    yield CounterMetricFamily("csac_uplink_connections", "Connections made.", sender.connections)
+    yield CounterMetricFamily("csac_uplink_refusals", "Times turned away.", sender.refusals)
+    for name, meaning in [
+        ("acknowledged", "Packets that reached the receiver."),
+        ("resent", "Packets sent again after a reconnection."),
+        ("expired", "Packets counted as sent, but too old to send again."),
+    ]:
+        counts = [getattr(each, name) for each in channels]
+        yield by_class(CounterMetricFamily, f"uplink_packets_{name}", meaning, config, counts)
+    stalled = [sender.stalled >> index & 1 for index in range(len(channels))]
+    meaning = "1 while the far end's consumer is away or full."
+    yield by_class(GaugeMetricFamily, "uplink_stalled", meaning, config, stalled)
+    histograms = [(each.delays, each.delay_ns) for each in channels]
+    yield _delays("uplink_delay", "Time from received to acknowledged.", config, histograms)
+
+
+def _delays(name: str, meaning: str, config: Config, found: list[tuple[Ints, float]]) -> Metric:
+    metric = HistogramMetricFamily(f"csac_{name}_seconds", meaning, labels=["class"])
+    for label, (counts, total_ns) in zip(config.names, found, strict=True):
+        buckets = _buckets(DELAY_EDGES_NS[:-1].tolist(), counts.tolist(), _DELAY_EDGES)
+        metric.add_metric([label], buckets, total_ns / 1e9)
+    return metric
 
 
 def _loop_health(loop: SlotLoop, core: Core) -> Iterator[Metric]:
@@ -155,9 +207,9 @@ def _policy(daemon: Daemon) -> Iterator[Metric]:
         yield CounterMetricFamily(f"csac_{name}", meaning, count)
 
 
-def _peers(doorman: Doorman) -> Iterator[Metric]:
+def peers(doorman: Doorman) -> Iterator[Metric]:
     labels = ["endpoint"]
-    peers = GaugeMetricFamily("csac_peers", "Open connections.", labels=labels)
+    opened = GaugeMetricFamily("csac_peers", "Open connections.", labels=labels)
     left = CounterMetricFamily(
         "csac_disconnects", "Connections that ended, with whatever was in them.", labels=labels
     )
@@ -165,10 +217,10 @@ def _peers(doorman: Doorman) -> Iterator[Metric]:
         "csac_handshake_failures", "Peers with a wrong key or protocol.", labels=labels
     )
     for door in doorman.doors:
-        peers.add_metric([str(door.endpoint)], len(door.connections))
+        opened.add_metric([str(door.endpoint)], len(door.connections))
         left.add_metric([str(door.endpoint)], door.disconnects)
         refused.add_metric([str(door.endpoint)], door.failures)
-    yield from (peers, left, refused)
+    yield from (opened, left, refused)
 
 
 def _buckets(edges_ns: list[int], counts: list[int], shown: set[int]) -> list[tuple[str, float]]:

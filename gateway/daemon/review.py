@@ -6,14 +6,18 @@ from collections.abc import Iterator
 
 from gateway.catalog import fetch
 from gateway.config import Config
+from gateway.config.addresses import Endpoint
+from gateway.config.host import Host
 from gateway.config.links import BYTES_PER_MEGABIT
+from gateway.config.receiver import ReceiverConfig
 from gateway.config.values import MIB
 from gateway.core import guard
 from gateway.daemon import history
 from gateway.errors import ConfigError, PolicyError
-from gateway.links.live import ModelledLink
+from gateway.links.live import capacity_range
 from gateway.policy.loading import configured, drift, policy_name, prepare
 from gateway.traces.traffic import describe_traffic
+from gateway.uplink.sender import MOST_UNACKNOWLEDGED
 from gateway.wire import sizing
 from gateway.wire.keys import read_keys
 
@@ -24,19 +28,20 @@ _HISTORY_COPIES = 4  # while it is being recorded
 
 def review(config: Config, policy: str | None = None) -> tuple[list[str], list[str]]:
     """Facts and warnings, a line each. Raises if the link, keys or policy cannot be used."""
-    link = ModelledLink(config)
+    usual, peak = capacity_range(config)
     try:
         loaded = prepare(config, fetch(policy) if policy else configured(config), probe=True)
     except PolicyError as error:
         raise error if policy else ConfigError(f"{config.file}: {error}") from None
     facts = [
         f"classes: {', '.join(config.names)}",
-        f"link: {config.link.source}, {describe_rate(config, link.mean)} on average",
+        f"link: {config.link.source}, {_describe_link(config, usual, peak)}",
         f"policy: {policy_name(loaded)}",
         *_guard_facts(config),
-        *_memory_facts(config, link.peak),
+        *_memory_facts(config, peak),
     ]
-    warnings = [*_timing_warnings(config, link.mean), *_access_warnings(config)]
+    endpoints = [*config.endpoints, *([config.uplink.dialled] if config.uplink else [])]
+    warnings = [*_timing_warnings(config, usual), *_access_warnings(config, endpoints)]
     try:
         facts += describe_traffic(config)
     except ConfigError as error:  # the daemon itself never reads them
@@ -51,6 +56,23 @@ def describe_rate(config: Config, units_per_slot: float) -> str:
     if config.link.counts_bytes:
         return f"{per_second / BYTES_PER_MEGABIT:,.4g} Mbit/s"
     return f"{per_second:,.6g} packets a second"
+
+
+def review_receiver(config: ReceiverConfig) -> tuple[list[str], list[str]]:
+    """The same, for the far end."""
+    facts = [
+        f"a receiver on {config.listen}, for {', '.join(each.name for each in config.classes)}"
+    ]
+    if config.is_encrypted(config.listen):
+        facts.append(f"sites: {', '.join(sorted(name for name, _ in read_keys(config).names))}")
+    endpoints = [config.listen, *(each.egress for each in config.classes)]
+    return facts, list(_access_warnings(config, endpoints))
+
+
+def _describe_link(config: Config, usual: float, peak: float) -> str:
+    if config.link.source in ("measured", "reported"):
+        return f"up to {describe_rate(config, peak)}"
+    return f"{describe_rate(config, usual)} on average"
 
 
 def _guard_facts(config: Config) -> Iterator[str]:
@@ -69,6 +91,7 @@ def _memory_facts(config: Config, peak_capacity: float) -> Iterator[str]:
         return f"{math.ceil(size / MIB):,} MiB"
 
     queues = sum(sizing.queue_bytes(config, each) for each in config.classes)
+    queues += MOST_UNACKNOWLEDGED * 2 if config.uplink else 0  # ZeroMQ may hold a copy
     slots = history.slots_kept(config)
     past = _HISTORY_COPIES * slots * history.row_type(config).itemsize
     yield f"history: {slots * config.slot_ms / 60_000:,.4g} minutes"
@@ -81,14 +104,14 @@ def _memory_facts(config: Config, peak_capacity: float) -> Iterator[str]:
         yield f"  {each.name}: {mib(producer)} a producer, {mib(consumer)} a consumer"
 
 
-def _access_warnings(config: Config) -> Iterator[str]:
-    for endpoint in config.endpoints:
+def _access_warnings(config: Host, endpoints: list[Endpoint]) -> Iterator[str]:
+    for endpoint in endpoints:
         if not endpoint.is_local and not config.is_encrypted(endpoint):
             yield f"{endpoint} is beyond loopback, with no encryption or authentication"
     if config.curve:
         keys = read_keys(config)
-        if not any(map(config.is_encrypted, config.endpoints)):
-            yield "[curve] is unused: keys apply only to TCP endpoints beyond loopback"
+        if not any(map(config.is_encrypted, endpoints)):
+            yield "[curve] is unused: keys apply only to the uplink, and beyond loopback"
         if config.curve.clients_dir and not keys.clients:
             yield f"{config.curve.clients_dir} holds no .key files, so no client is allowed"
         if config.curve.secret_key_file.stat().st_mode & stat.S_IROTH:
@@ -101,7 +124,7 @@ def _timing_warnings(config: Config, capacity: float) -> Iterator[str]:
     for each in config.classes:
         if each.budget is None or each.deadline_ms is None:
             continue
-        if sending_ms > each.deadline_ms:
+        if sending_ms > each.deadline_ms and not (config.uplink and config.link.counts_bytes):
             cure = "lower max_packet_bytes" if config.link.counts_bytes else "relax the deadline"
             yield (
                 f"one packet can hold the link for {sending_ms:,.0f} ms, longer than the "

@@ -10,14 +10,12 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-
 from gateway.catalog import Candidate
 from gateway.config import Config
 from gateway.daemon.assembly import Daemon
 from gateway.daemon.control_server import Command, claim, serve_commands
 from gateway.daemon.draining import drain
-from gateway.daemon.metrics import Collector
+from gateway.daemon.metrics import collect, metrics_page
 from gateway.daemon.serving import repeating
 from gateway.daemon.signals import Signals
 from gateway.daemon.status import describe
@@ -34,7 +32,6 @@ log = logging.getLogger(__name__)
 _SWITCH_SECONDS = 0.0001
 _UNHEALTHY_SECONDS = 2
 _LEAST_LINGER_MS = 100
-_EXIT_MICROSECONDS = 10_000_000
 
 
 def run(config: Config, signals: Signals) -> None:
@@ -58,9 +55,7 @@ def run(config: Config, signals: Signals) -> None:
                 run_slot()
             daemon.draining = True
             log.info("draining for up to %g ms", daemon.config.drain_ms)
-            # The watchdog is off from here, and systemd waits for as long as the drain may take.
-            patience_us = round(1000 * daemon.config.drain_ms) + _EXIT_MICROSECONDS
-            supervisor.tell(f"STOPPING=1\nEXTEND_TIMEOUT_USEC={patience_us}")
+            supervisor.stopping(daemon.config.drain_ms)
             deadline = time.monotonic() + daemon.config.drain_ms / 1000
             drain(daemon.loop, run_slot, give_up=lambda: signals.stops > 1)
         spare_ms = 1000 * (deadline - time.monotonic()) if signals.stops == 1 else 0
@@ -90,10 +85,6 @@ def _attended(daemon: Daemon, folder: Path, signals: Signals) -> Iterator[None]:
 
 
 def _pages(daemon: Daemon) -> dict[str, Page]:
-    registry = CollectorRegistry()
-    registry.register(Collector(daemon))
-    ProcessCollector(registry=registry)
-
     def health() -> tuple[HTTPStatus, bytes]:
         if daemon.loop.overdue_seconds > _UNHEALTHY_SECONDS:
             return HTTPStatus.SERVICE_UNAVAILABLE, b"the slot loop has stalled\n"
@@ -103,7 +94,7 @@ def _pages(daemon: Daemon) -> dict[str, Page]:
         return (HTTPStatus.SERVICE_UNAVAILABLE, b"draining\n") if daemon.draining else health()
 
     return {
-        "/metrics": lambda: (HTTPStatus.OK, generate_latest(registry)),
+        "/metrics": metrics_page(lambda: collect(daemon)),
         "/healthz": health,
         "/readyz": readiness,
     }

@@ -7,6 +7,7 @@ from typing import Any
 
 from gateway.daemon.assembly import Daemon
 from gateway.daemon.review import describe_rate
+from gateway.links.reported import Reported
 from gateway.policy.loading import drift, policy_name
 from gateway.report import summarise
 
@@ -32,9 +33,24 @@ def describe(daemon: Daemon) -> dict[str, Any]:
             "unit": config.unit,
             "capacity_per_slot": capacity,
             "rate": describe_rate(config, capacity),
+            "stale": isinstance(daemon.loop.link, Reported) and daemon.loop.link.stale,
         },
+        "uplink": _uplink(daemon),
         "classes": [
             asdict(each) | {"guard_credit": None if each.budget is None else credit}
             for each, credit in zip(summarise(config, cores), credits, strict=False)
         ],
+    }
+
+
+def _uplink(daemon: Daemon) -> dict[str, Any] | None:
+    if not (sender := daemon.loop.uplink):
+        return None
+    names = enumerate(daemon.config.names)
+    return {
+        "endpoint": sender.endpoint.address,
+        "problem": sender.problem,
+        "round_trip_ms": 1000 * sender.round_trip,
+        "in_flight_bytes": sender.unacknowledged_bytes,
+        "stalled": [name for index, name in names if sender.stalled >> index & 1],
     }

@@ -6,6 +6,8 @@ import os
 import socket
 import time
 
+_EXIT_MICROSECONDS = 10_000_000
+
 
 class Supervisor:
     def __init__(self) -> None:
@@ -19,6 +21,10 @@ class Supervisor:
             kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
             with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, kind) as channel:
                 channel.sendto(state.encode(), self._address)
+
+    def stopping(self, drain_ms: float) -> None:
+        """The watchdog is off from here, and systemd waits for as long as the drain may take."""
+        self.tell(f"STOPPING=1\nEXTEND_TIMEOUT_USEC={round(1000 * drain_ms) + _EXIT_MICROSECONDS}")
 
     def beat(self) -> None:
         """Feed the watchdog. Only the slot loop calls this, so a loop that hangs is restarted."""

@@ -14,9 +14,11 @@ It is handed times, in seconds on the sender's own clock, and counts. It has no 
 import math
 from collections import deque
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import NamedTuple
 
 _QUEUE_SECONDS = 0.006  # left in the link as a slot starts, to ride out jitter
+_MOST_QUEUE_SECONDS = 0.03
 _LEAST_WINDOW = 512
 _LEAST_RATE = 500.0
 _FIRST_RATE = 250_000.0  # 2 Mbit/s: soon outgrown, and not long to undo
@@ -26,7 +28,7 @@ _MEMORY_SECONDS = 0.05
 
 _PROBE_EVERY_SECONDS = 3.0
 _PROBE_GAIN = 0.5
-_DRAIN_SECONDS = 0.04
+_DRAIN_SECONDS = 0.06
 _PROBE_SECONDS = 0.02
 _PROBE_SAMPLES = 3
 
@@ -57,7 +59,7 @@ class Estimator:
         self._units = self._busy = self._elapsed = 0.0  # sums that fade with time
         self._probe: _Probe | None = None
         self._next_probe, self._last_found = 0.0, math.inf
-        self._drain = _DRAIN_SECONDS
+        self._drain, self._margin = _DRAIN_SECONDS, _QUEUE_SECONDS
 
     def restart(self, now: float, round_trip: float) -> None:
         """Begin on a new connection. The rate is kept, as the best guess that there is."""
@@ -70,9 +72,11 @@ class Estimator:
     def allowance(self, now: float) -> float:
         """The units that may be sent in the slot that starts now."""
         if not self._probe and now >= self._next_probe:
-            self._probe = _Probe(now + self._drain + self._slot)
+            self._probe = _Probe(
+                now + self._drain + self._slot + 2 * (self._margin - _QUEUE_SECONDS)
+            )
         gain = _PROBE_GAIN if self._is_probing(now) else _PACING_GAIN
-        window = max(_LEAST_WINDOW, self.rate * (self.base + self._slot + _QUEUE_SECONDS))
+        window = max(_LEAST_WINDOW, self.rate * (self.base + self._slot + self._margin))
         pace = min(gain * self.rate, self.max_rate) * self._slot
         return max(0.0, min(pace, window - self.in_flight))
 
@@ -118,21 +122,29 @@ class Estimator:
 
     def _is_probing(self, now: float) -> bool:
         probe = self._probe
-        return bool(probe and (probe.count < _PROBE_SAMPLES or now < probe.drained + _PROBE_SECONDS))
+        return bool(
+            probe and (probe.count < _PROBE_SAMPLES or now < probe.drained + _PROBE_SECONDS)
+        )
 
     def _watch_base(self, now: float, round_trip: float) -> None:
-        usual = self.base + self._slot + _QUEUE_SECONDS
-        if round_trip < usual + 2 * _QUEUE_SECONDS:
+        usual = self.base + self._slot + self._margin
+        if round_trip < usual + 2 * self._margin:
             self._last_calm = now
         elif now - self._last_calm > 2 * round_trip + _MEMORY_SECONDS:  # a queue would have gone
             self._next_probe = self._last_calm = now
         probe = self._probe
         if probe and not self._is_probing(now) and len(probe.trips) == probe.count:
-            self._conclude(now, sum(probe.trips) / probe.count)
+            self._conclude(now, probe.trips)
 
-    def _conclude(self, now: float, found: float) -> None:
-        fell = found < self.base - _QUEUE_SECONDS
-        rose = found > self.base + _QUEUE_SECONDS + self.base / 10
+    def _conclude(self, now: float, trips: list[float]) -> None:
+        found = fmean(trips)
+        fell = found < self.base - self._margin
+        rose = found > self.base + self._margin + self.base / 10
+        if not fell and not rose:  # a jittery path needs more in hand to stay busy
+            jitter = (max(trips) - min(trips) + abs(found - self._last_found)) / 2
+            self._margin += (
+                min(max(jitter, _QUEUE_SECONDS), _MOST_QUEUE_SECONDS) - self._margin
+            ) / 2
         # A stall can make one probe slow, so a rise has to be seen twice.
         self.base, self._last_found = min(found, self._last_found), found
         # After a fall there may be more queue left, so the next probe is sooner and longer.

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gateway.config.links import FixedLink, Link, TraceLink, UniformLink
-from gateway.errors import ConfigError
 
 
 class CapacityModel(Protocol):
@@ -57,6 +56,4 @@ def capacity_model(link: Link, slot_ms: float) -> CapacityModel:
             from gateway.traces.capacity import read_capacity
 
             return read_capacity(link, slot_ms)
-    raise ConfigError(
-        f'link.source: this version cannot use "{link.source}"; choose fixed, uniform or trace'
-    )
+    raise ValueError(f"a {link.source} link has no model")

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from gateway.config import Config
 from gateway.config.traffic import TraceTraffic
+from gateway.config.values import MAX_PACKET_BYTES
 from gateway.core.records import Ints
 from gateway.traces.files import MAX_SPAN_SECONDS, Unusable, check_span, kind_of, read_once, reading
 from gateway.traces.recording import read_recording
 
-_MAX_PACKET_BYTES = 256 << 20
 _SIZE = re.compile(
     r"(?:(?:frame|packet|pkt|payload|ws col) ?)?(?:length|len|size|bytes)(?: (?:in )?(?:bytes|b))?"
 )
@@ -145,7 +145,7 @@ def _from_capture(file: Path, claims: list[Filter]) -> _Packets:
             first_ns = time_ns if first_ns is None else first_ns
             if abs(time_ns - first_ns) > most_ns:
                 check_span(abs(time_ns - first_ns) / 1e9)
-            if size > _MAX_PACKET_BYTES:
+            if size > MAX_PACKET_BYTES:
                 raise Unusable(f"the capture is damaged at packet {len(sizes) + 1:,}")
             dscp, source, destination = capture.marks(link, frame) if claims else (-1, -1, -1)
             owners.append(min(by_dscp[dscp], by_port[source], by_port[destination]))
@@ -177,9 +177,7 @@ def _from_table(file: Path, claims: list[Filter]) -> _Packets:
     table = read_table(file, needed, [is_date])
     column = table.one(is_size)
     sizes = cells.numbers(table, column, whole=True)
-    column.require(
-        (sizes >= 0) & (sizes <= _MAX_PACKET_BYTES) & (sizes % 1 == 0), "a size in bytes"
-    )
+    column.require((sizes >= 0) & (sizes <= MAX_PACKET_BYTES) & (sizes % 1 == 0), "a size in bytes")
     owners = np.full(len(sizes), len(claims), np.uint8)
     for matcher, owner_of in zip((is_dscp, is_port), _owners(claims), strict=True):
         for column in table.matching(matcher):

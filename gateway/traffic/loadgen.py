@@ -134,7 +134,8 @@ class Consumers:
     def __init__(self, config: Config, sockets: Sockets) -> None:
         self.received = 0
         self._readers = []
-        for egress, framing in {each.egress: each.framing_out for each in config.classes}.items():
+        framings = {each.egress: each.framing_out for each in config.classes if each.egress}
+        for egress, framing in framings.items():
             limit = sizing.backstop_bytes(config)
             spool = Spool(read_margin(limit))
             socket = _open_peer(config, sockets, zmq.PULL, egress, sizing.receive_mark(framing))
@@ -164,7 +165,7 @@ def _open_peer(
     keys = read_keys(config)
     if endpoint.connects or keys.public not in keys.clients:
         raise ConfigError(
-            f"{config.file}: {config.endpoints[endpoint]}: loadgen can use an encrypted endpoint "
+            f"{config.file}: {endpoint}: loadgen can use an encrypted endpoint "
             "only if the gateway binds it, and the gateway's own public key is in clients_dir"
         )
     return sockets.open(kind, endpoint.peer(), mark, lambda new: keys.visit(new, keys.public))

@@ -1,7 +1,7 @@
 """Batch framing: a count, that many lengths (all little-endian uint32), then the payloads."""
 
 from gateway.jit import kernel
-from gateway.wire.spool import WORD, Bytes, Cursors, append, copy, set_word, span, word_at
+from gateway.wire.spool import WORD, Bytes, Cursors, append, copy, set_word, word_at
 
 # A frame that the gateway sends is closed once it reaches this size.
 FULL_BYTES = 256 << 10
@@ -28,18 +28,8 @@ def unpack(at: Cursors, data: Bytes, frame: Bytes) -> int:
 
 
 @kernel
-def fit(data: Bytes, head: int, most: int) -> tuple[int, int]:
-    """How many of the `most` packets from `head` go in the next frame, and that frame's size."""
-    count, end = 0, head
-    while count < most and end - head < FULL_BYTES:
-        end, _ = span(data, end)
-        count += 1
-    return count, WORD + end - head
-
-
-@kernel
-def pack(data: Bytes, head: int, count: int, frame: Bytes) -> int:
-    """Write `count` one-frame packets from `head` into `frame`. Returns where they end."""
+def pack(data: Bytes, head: int, count: int, frame: Bytes) -> None:
+    """Write `count` one-frame packets from `head` into `frame`."""
     set_word(frame, 0, count)
     to = WORD * (1 + count)
     for index in range(count):
@@ -48,4 +38,3 @@ def pack(data: Bytes, head: int, count: int, frame: Bytes) -> int:
         copy(frame, to, data, head + WORD, length)
         to += length
         head += WORD + length
-    return head

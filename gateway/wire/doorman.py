@@ -14,8 +14,8 @@ from dataclasses import dataclass, field, replace
 import zmq
 from zmq.utils import z85
 
-from gateway.config import Config
 from gateway.config.addresses import Endpoint
+from gateway.config.host import Host
 from gateway.wire.keys import Keys
 
 log = logging.getLogger(__name__)
@@ -96,7 +96,7 @@ class Door:
 class Doorman:
     """The ZAP handler of a context, and the monitor of its sockets. It fails closed."""
 
-    def __init__(self, config: Config, keys: Keys, context: zmq.Context[zmq.Socket[bytes]]) -> None:
+    def __init__(self, config: Host, keys: Keys, context: zmq.Context[zmq.Socket[bytes]]) -> None:
         self.keys = keys
         self.doors: list[Door] = []
         self._config, self._context = config, context
@@ -122,10 +122,11 @@ class Doorman:
         self._watched.append(socket)
         self._monitors.append(monitor)
 
-    def allow(self, clients: frozenset[bytes]) -> None:
+    def allow(self, keys: Keys) -> None:
         """Replace the list of clients, and disconnect any that it no longer has."""
         with self._lock:
-            revoked, self.keys = self.keys.clients - clients, replace(self.keys, clients=clients)
+            revoked = self.keys.clients - keys.clients
+            self.keys = replace(self.keys, names=keys.names)
             for door in self.doors:
                 door.expel(revoked)
 
@@ -178,7 +179,7 @@ class Doorman:
         if key:
             self.doors[int(domain)].note_key(key)
         status = [b"200", b"OK"] if key in self.keys.clients else [b"400", b"not an allowed client"]
-        return [version, number, *status, b"", b""]
+        return [version, number, *status, key, b""]  # the key is the connection's User-Id
 
 
 def _inode(descriptor: int) -> int:

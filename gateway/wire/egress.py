@@ -4,14 +4,17 @@ import errno
 from typing import cast
 
 import numba
+import numpy as np
 import zmq
 
-from gateway.config.schema import Framing
+from gateway.config.host import Framing
 from gateway.jit import kernel, viewing_kernel
 from gateway.wire import batch, libzmq
-from gateway.wire.spool import MORE, WORD, Bytes, Cursors, Spool, address, move_head, word_at
+from gateway.wire.spool import MORE, WORD, Bytes, Cursors, Spool, address, move_head, reach, word_at
 
 _EINTR = errno.EINTR
+_POLLOUT, _EVENTS = int(zmq.POLLOUT), int(zmq.EVENTS)
+_NO_LABEL = np.zeros(0, np.uint8)
 
 
 class Egress:
@@ -25,11 +28,14 @@ class Egress:
         self._send = _send_batches if framing == "batch" else _send_plain
         empty = Spool(1)
         for send in _send_plain, _send_batches:  # both, so that any run fills the kernel cache
-            send(self._handle, empty.at, empty.data, 0)
+            send(self._handle, empty.at, empty.data, 0, _NO_LABEL)
 
-    def send(self, spool: Spool, count: int) -> int:
-        """Offer `count` packets from the head. Returns how many ZeroMQ took, and pops those."""
-        return self._send(self._handle, spool.at, spool.data, count)
+    def send(self, spool: Spool, count: int, label: Bytes = _NO_LABEL) -> int:
+        """Offer `count` packets from the head. Returns how many ZeroMQ took, and pops those.
+
+        A `label` goes before each message, as a frame of its own.
+        """
+        return count and self._send(self._handle, spool.at, spool.data, count, label)
 
     def tidy(self) -> None:
         """Clear up after departed consumers, and give newer ones the current `mark`.
@@ -41,13 +47,15 @@ class Egress:
 
     def is_ready(self) -> bool:
         """Whether a consumer has room."""
-        return bool(cast(int, self.socket.events) & zmq.POLLOUT)
+        return bool(cast(int, self.socket.get(_EVENTS)) & _POLLOUT)
 
 
 @kernel
-def _send_plain(socket: int, at: Cursors, data: Bytes, count: int) -> int:
+def _send_plain(socket: int, at: Cursors, data: Bytes, count: int, label: Bytes) -> int:
     for sent in range(count):
-        end = _send_message(socket, data, at.head)
+        if not _send_label(socket, label):
+            return sent
+        end = _send_message(socket, data, at.head, len(label) > 0)
         if end < 0:
             return sent
         move_head(at, end)
@@ -55,7 +63,13 @@ def _send_plain(socket: int, at: Cursors, data: Bytes, count: int) -> int:
 
 
 @kernel
-def _send_message(socket: int, data: Bytes, head: int) -> int:
+def _send_label(socket: int, label: Bytes) -> bool:
+    flags = libzmq.DONTWAIT | libzmq.SNDMORE
+    return bool(len(label) == 0 or libzmq.send(socket, address(label, 0), len(label), flags) >= 0)
+
+
+@kernel
+def _send_message(socket: int, data: Bytes, head: int, begun: bool) -> int:
     """Send the packet at `head`. Returns where it ends, or -1 if it was not taken."""
     start, whole = head, True
     while True:
@@ -65,7 +79,7 @@ def _send_message(socket: int, data: Bytes, head: int) -> int:
         if libzmq.send(socket, address(data, start + WORD), length, flags) < 0:
             if libzmq.errno() == _EINTR:
                 continue
-            if start == head:
+            if start == head and not begun:
                 return -1
             # The consumer left in mid-message. ZeroMQ discards up to the last frame, so go on.
             whole = False
@@ -75,14 +89,15 @@ def _send_message(socket: int, data: Bytes, head: int) -> int:
 
 
 @viewing_kernel
-def _send_batches(socket: int, at: Cursors, data: Bytes, count: int) -> int:
+def _send_batches(socket: int, at: Cursors, data: Bytes, count: int, label: Bytes) -> int:
     message, sent = address(at.message, 0), 0
     while sent < count:
-        packets, size = batch.fit(data, at.head, count - sent)
+        packets, end, _ = reach(data, at.head, count - sent, batch.FULL_BYTES)
+        size = WORD + end - at.head
         if libzmq.msg_init_size(message, size) < 0:
             break
-        end = batch.pack(data, at.head, packets, numba.carray(libzmq.msg_data(message), size))
-        if libzmq.msg_send(message, socket, libzmq.DONTWAIT) < 0:
+        batch.pack(data, at.head, packets, numba.carray(libzmq.msg_data(message), size))
+        if not _send_label(socket, label) or libzmq.msg_send(message, socket, libzmq.DONTWAIT) < 0:
             libzmq.msg_close(message)
             break
         move_head(at, end)

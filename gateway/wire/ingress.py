@@ -8,7 +8,7 @@ import numba
 import numpy as np
 import zmq
 
-from gateway.config.schema import Framing
+from gateway.config.host import Framing
 from gateway.core.records import Drop, Ints
 from gateway.jit import kernel, viewing_kernel
 from gateway.wire import batch, libzmq

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import zmq
 
-from gateway.config import Config
+from gateway.config.host import Host
 from gateway.errors import ConfigError, GatewayError
 
 _KEY_CHARACTERS = 40
@@ -19,7 +19,12 @@ class Keys:
     public: bytes = b""
     secret: bytes = field(default=b"", repr=False)
     server: bytes = b""
-    clients: frozenset[bytes] = frozenset()
+    # Each client's key, with the name of its file. Unlike the others, these can be reloaded.
+    names: frozenset[tuple[str, bytes]] = field(default=frozenset(), compare=False)
+
+    @property
+    def clients(self) -> frozenset[bytes]:
+        return frozenset(key for _, key in self.names)
 
     def serve(self, socket: zmq.Socket[bytes], domain: bytes) -> None:
         """Admit only the clients that the context's ZAP handler approves; with no handler, none."""
@@ -33,7 +38,7 @@ class Keys:
         socket.curve_serverkey = server
 
 
-def read_keys(config: Config) -> Keys:
+def read_keys(config: Host) -> Keys:
     """Everything that `[curve]` names. Raises `ConfigError`."""
     if not (curve := config.curve):
         return Keys()
@@ -54,8 +59,8 @@ def read_keys(config: Config) -> Keys:
             f"{config.file}: curve.clients_dir: {curve.clients_dir}: {error.strerror}; "
             "it should be a folder of the allowed clients' .key files"
         ) from None
-    clients = frozenset(read("clients_dir", file) for file in listed if file.suffix == ".key")
-    return Keys(zmq.curve_public(secret), secret, server, clients)
+    names = {(file.stem, read("clients_dir", file)) for file in listed if file.suffix == ".key"}
+    return Keys(zmq.curve_public(secret), secret, server, frozenset(names))
 
 
 def write_pair(stem: Path) -> tuple[Path, Path]:

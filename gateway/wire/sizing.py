@@ -3,7 +3,7 @@
 import math
 
 from gateway.config import ClassConfig, Config
-from gateway.config.schema import Framing
+from gateway.config.host import Framing, Host
 from gateway.config.values import MIB
 from gateway.core.records import PACKET
 from gateway.wire.batch import FULL_BYTES
@@ -24,7 +24,7 @@ def max_message_bytes(config: Config, framing: Framing) -> int:
     return max(_MAX_BATCH_BYTES, config.max_packet_bytes + 2 * WORD)
 
 
-def backstop_bytes(config: Config) -> int:
+def backstop_bytes(config: Host) -> int:
     """The largest frame that ZeroMQ reads at all. It disconnects the sender of a larger one."""
     return max(64 * MIB, 4 * config.max_packet_bytes)
 

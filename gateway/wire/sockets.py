@@ -10,8 +10,8 @@ from typing import Self
 
 import zmq
 
-from gateway.config import Config
 from gateway.config.addresses import Endpoint
+from gateway.config.host import Host
 from gateway.errors import GatewayError
 from gateway.wire.sizing import backstop_bytes
 
@@ -19,7 +19,7 @@ from gateway.wire.sizing import backstop_bytes
 class Sockets:
     """The sockets of one process."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Host) -> None:
         self.context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._config = config
         self._opened: list[zmq.Socket[bytes]] = []
@@ -37,13 +37,14 @@ class Sockets:
         # ZeroMQ's own heartbeats lose messages on a socket that stops reading.
         socket.tcp_keepalive, socket.tcp_keepalive_cnt = 1, 3
         socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 10, 5
+        if not endpoint.connects:
+            socket.maxmsgsize = backstop_bytes(self._config)
         prepare(socket)
         try:
             if endpoint.connects:
-                socket.immediate = kind == zmq.PUSH  # with no peer, a packet stays in its queue
+                socket.immediate = kind != zmq.PULL  # with no peer, a packet stays in its queue
                 socket.connect(endpoint.address)
             else:
-                socket.maxmsgsize = backstop_bytes(self._config)
                 self._bind(socket, endpoint)
         except (zmq.ZMQError, OSError) as error:
             raise GatewayError(f"cannot open {endpoint}: {os.strerror(error.errno or 0)}") from None

@@ -48,6 +48,7 @@ class Spool:
         self.sizes: Ints = cursors["sizes"][0]  # as `measure` last found them
         self.settle(np.zeros(0, bool), 0)  # loads the kernels now, and not in mid-slot
         self.drop(0)
+        self.drop_queued()
 
     def settle(self, kept: Flags, evicted: int) -> None:
         """Queue the arrivals that `kept` marks, drop those that it does not, then evict."""
@@ -56,6 +57,25 @@ class Spool:
     def drop(self, count: int) -> None:
         """Forget packets from the head."""
         pop(self.at, self.data, count)
+
+    def drop_queued(self) -> None:
+        move_head(self.at, self.at["queued_end"])
+
+    def take(self, most_packets: int, most_bytes: int) -> tuple[memoryview, int, int]:
+        """Pop packets until either limit is reached. Returns them, their number and their size."""
+        head = self.head
+        packets, end, size = reach(self.data, head, most_packets, most_bytes)
+        move_head(self.at, end)
+        return self.data[head:end].copy().data, packets, size
+
+    @property
+    def head(self) -> int:
+        return int(self.at["head"])
+
+    def view(self, data: Bytes, head: int) -> None:
+        """Take as the contents the packets that `data` holds from `head` on."""
+        self.data, self.at["head"] = data, head
+        self.at["queued_end"] = self.at["arrivals_start"] = self.at["tail"] = len(data)
 
     def fill_blank(self, count: int, size: int) -> None:
         """Replace the contents with `count` packets of `size` zeros."""
@@ -113,6 +133,39 @@ def span(data: Bytes, start: int) -> tuple[int, int]:
 
 
 @kernel
+def reach(data: Bytes, head: int, most_packets: int, most_bytes: int) -> tuple[int, int, int]:
+    """Go through packets until either limit is reached. Returns their number, end and size."""
+    count, end, size = 0, head, 0
+    while count < most_packets and end - head < most_bytes:
+        end, own = span(data, end)
+        count, size = count + 1, size + own
+    return count, end, size
+
+
+@kernel
+def sift(data: Bytes, max_frames: int) -> tuple[int, int, int, int]:
+    """Check packets from outside, and close up the gaps left by those with too many frames.
+
+    Returns how many are kept, or -1 if `data` is not whole packets; how many are dropped; the size
+    of them all; and where the kept ones end.
+    """
+    kept = dropped = size = start = position = end = frames = 0
+    while position + WORD <= len(data):
+        header = word_at(data, position)
+        position += WORD + (header & ~MORE)
+        size, frames = size + (header & ~MORE), frames + 1
+        if position <= len(data) and not header & MORE:
+            if frames > max_frames:
+                dropped += 1
+            else:
+                if end < start:
+                    copy(data, end, data, start, position - start)
+                kept, end = kept + 1, end + position - start
+            start, frames = position, 0
+    return kept if start == len(data) else -1, dropped, size, end
+
+
+@kernel
 def measure(at: Cursors, data: Bytes) -> int:
     """Put the sizes of the next arrivals in `at.sizes`, and return how many there are."""
     start, count = at.arrivals_start, 0
@@ -126,10 +179,7 @@ def measure(at: Cursors, data: Bytes) -> int:
 @kernel
 def pop(at: Cursors, data: Bytes, count: int) -> None:
     """Remove packets from the head."""
-    start = at.head
-    for _ in range(count):
-        start, _ = span(data, start)
-    move_head(at, start)
+    move_head(at, reach(data, at.head, count, len(data))[1])
 
 
 @kernel

@@ -10,6 +10,7 @@ from gateway import Scheduler, load_config
 from gateway.daemon import loop as loop_module
 from gateway.daemon.lane import open_lanes
 from gateway.daemon.loop import SlotLoop
+from gateway.links.live import LiveLink
 from gateway.wire.doorman import Doorman
 from gateway.wire.keys import Keys
 from gateway.wire.sockets import Sockets
@@ -30,7 +31,8 @@ class Script:
         doorman = Doorman(config, Keys(), sockets.context)
         lanes = open_lanes(self.scheduler, sockets, doorman, 10**6)
         stack.enter_context(doorman.on_duty())
-        link = SimpleNamespace(capacity=lambda slot: capacities[slot])
+        link = LiveLink()
+        link.start_slot = lambda slot, _: setattr(link, "capacity", float(capacities[slot]))
         self.loop = SlotLoop(self.scheduler, link, lanes)
         self.producers = [gateway.producer(lane.index) for lane in lanes]
         self.consumers = [gateway.consumer(lane.index, rcvhwm=0) for lane in lanes]
@@ -45,7 +47,9 @@ class Script:
         self._events = [(until_ns, None), *sorted(arrivals, reverse=True)]
         self.loop.run_slot()
 
-    def _select(self, *_):
+    def _select(self, watched, *_):
+        if not watched and self.loop.lanes[0].unread is False:  # a nap
+            return [], [], []
         time_ns, index = self._events.pop()
         self.now_ns = ORIGIN_NS + time_ns
         if index is None:

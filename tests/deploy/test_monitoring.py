@@ -14,6 +14,7 @@ from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models.prometheus import Dataquery
 
+from tests.support.far_end import FarEnd, uplink
 from tests.support.live import ROOT, free_port, scenario, wait_for
 
 FOLDER = ROOT / "deploy/prometheus"
@@ -24,12 +25,12 @@ VARIABLES = {"$node": "edge-1", "$class": "alarm|bulk", "$__rate_interval": "1m"
 
 
 @contextmanager
-def prometheus(program, gateway):
+def prometheus(program, gateway, *others):
     """The shipped configuration, sped up and pointed at `gateway`. Yields a way to query it."""
     config = yaml.safe_load((FOLDER / "prometheus.yml").read_text())
     config["global"] = {"scrape_interval": "250ms", "evaluation_interval": "250ms"}
     config["rule_files"] = [str(FOLDER / name) for name in config["rule_files"]]
-    config["scrape_configs"][0]["static_configs"][0]["targets"] = [gateway.keys["metrics"]]
+    config["scrape_configs"][0]["static_configs"][0]["targets"] = [gateway.keys["metrics"], *others]
     (gateway.folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     address = f"127.0.0.1:{free_port()}"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -58,10 +59,21 @@ def prometheus(program, gateway):
         server.wait()
 
 
-def test_every_query_runs_against_a_live_gateway(site, tool):
-    gateway = site(**scenario("paper")).start()
-    with prometheus(tool("prometheus"), gateway) as query:
+@pytest.fixture
+def everything(site):
+    """A gateway with a measured uplink, its receiver, and another with a reported link."""
+    keys = scenario("paper") | {"policy": "headroom", "uplink": uplink()}
+    gateway = site(**keys | {"link": {"source": "measured", "max_mbps": 100}})
+    report = {"source": "reported", "endpoint": "ipc://rate", "min_pps": 40_000, "max_pps": 50_000}
+    return gateway, FarEnd(gateway.start()), site(**scenario("paper") | {"link": report}).start()
+
+
+def test_every_query_runs_against_a_live_gateway(everything, tool):
+    gateway, far_end, learned = everything
+    others = gateway.keys["uplink"]["metrics"], learned.keys["metrics"]
+    with prometheus(tool("prometheus"), gateway, *others) as query:
         gateway.spawn("loadgen", "--consume")
+        learned.producer().send(b"waits, so that the policy has something to decide")
         wait_for(lambda: query("rate(csac_packets_sent_total[1m]) > 0"), "traffic")
         gateway.swap(None, "edf")
         gateway.producer().send(bytes(2 << 20))
@@ -80,10 +92,16 @@ def test_every_query_runs_against_a_live_gateway(site, tool):
             for name in re.findall(r"csac[_:][\w:]+", rule["expr"]):
                 wait_for(lambda name=name: query(name), name)
         assert not query('ALERTS{alertname="CsacGatewaySilent"}')
-        metrics = gateway.scrape().text
-        gateway.process.kill()
+        pages = [each.scrape().text for each in (gateway, far_end, learned)]
+        for each in gateway, far_end, learned:
+            each.process.kill()
         wait_for(lambda: query('ALERTS{alertname="CsacGatewaySilent", node="edge-1"}'), "silence")
-    subprocess.run([tool("promtool"), "check", "metrics"], input=metrics, text=True, check=True)
+    for page in pages:
+        subprocess.run([tool("promtool"), "check", "metrics"], input=page, text=True, check=True)
+    exported = re.findall(r"# TYPE csac_(\w+)", "".join(pages))
+    manual = (ROOT / "docs/monitoring.md").read_text()
+    assert len(exported) > 50
+    assert [name for name in exported if f"`{name}" not in manual] == []
 
 
 @pytest.mark.parametrize(
@@ -105,13 +123,6 @@ def test_each_alert_has_a_rule_test_and_advice(alert):
     assert f'alertname="{alert["alert"]}"' in (FOLDER / "rules.test.yml").read_text()
     page, anchor = alert["annotations"]["runbook"].split("#")
     assert f"\n### {anchor}\n" in (ROOT / page).read_text().lower()
-
-
-def test_the_manual_lists_every_metric(site):
-    exported = re.findall(r"# TYPE (csac_\w+)", site().start().scrape().text)
-    manual = (ROOT / "docs/monitoring.md").read_text()
-    assert len(exported) > 20
-    assert [name for name in exported if f"`{name.removeprefix('csac_')}" not in manual] == []
 
 
 def test_the_dashboard_loads_into_grafanas_models():

@@ -34,6 +34,7 @@ def write_site(tmp_path):
         classes = classes or ("deadline_ms = 20\nbudget = 0.1", "")
         lines = ["send_early = false", f"link = {{ {link} }}", "[training]"]
         lines += [f"{key} = {value}" for key, value in (QUICK | training).items()]
+        lines += ['[uplink]\nendpoint = "ipc:///uplink"'] * ("measured" in link)
         for index, extra in enumerate(classes):
             defaults = {
                 "buffer_packets": "30",

@@ -43,6 +43,12 @@ def command(*arguments, **options):
     )
 
 
+def fetch(address, path):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://{address}{path}", timeout=PATIENCE_SECONDS) as page:
+        return page.read().decode()
+
+
 def scenario(name):
     """A scenario's keys, less its endpoints, ready for the `site` fixture."""
     keys = tomllib.loads((ROOT / "scenarios" / f"{name}.toml").read_text())
@@ -90,7 +96,7 @@ class Site:
 
     def __init__(self, folder, *first, classes=(), **keys):
         self.folder, self.file = folder, folder / "site.toml"
-        self.process, self._others = None, []
+        self.process, self.others = None, []
         self.context = zmq.Context()
         self._sockets = []
         self.keys = {
@@ -126,7 +132,7 @@ class Site:
     def spawn(self, name, *arguments):
         """Run a command against this site in the background."""
         process = subprocess.Popen([GATEWAY, name, self.file, *arguments], stdout=subprocess.PIPE)
-        self._others.append(process)
+        self.others.append(process)
         return process
 
     def stop(self):
@@ -134,7 +140,7 @@ class Site:
         return self.process.wait(PATIENCE_SECONDS)
 
     def close(self):
-        for process in filter(None, [*self._others, self.process]):
+        for process in filter(None, [*self.others, self.process]):
             process.kill()
             process.communicate()
         self.context.destroy(linger=0)
@@ -169,9 +175,7 @@ class Site:
         return self.status()["policy"]["name"]
 
     def get(self, path):
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://{self.keys['metrics']}{path}", timeout=PATIENCE_SECONDS) as page:
-            return page.read().decode()
+        return fetch(self.keys["metrics"], path)
 
     def scrape(self):
         """The metrics, in which every packet must be accounted for, every time."""
@@ -192,12 +196,12 @@ class Site:
         return wait_for(reached, f"{name} to reach {least}")
 
     def producer(self, index=0, **options):
-        return self._client(zmq.PUSH, self.keys["classes"][index]["ingress"], options)
+        return self.client(zmq.PUSH, self.keys["classes"][index]["ingress"], options)
 
     def consumer(self, index=0, **options):
-        return self._client(zmq.PULL, self.keys["classes"][index]["egress"], options)
+        return self.client(zmq.PULL, self.keys["classes"][index]["egress"], options)
 
-    def _client(self, kind, endpoint, options):
+    def client(self, kind, endpoint, options):
         client = self.context.socket(kind)
         self._sockets.append(client)
         client.rcvtimeo = client.sndtimeo = PATIENCE_SECONDS * 1000

@@ -67,4 +67,4 @@ def _wilson(rate: Rates, count: Rates, z: float) -> Rates:
     """One end of the interval, with the continuity correction that a few large clusters need."""
     rate = np.clip(rate + np.sign(z) / (2 * count), 0, 1)
     width = z * np.sqrt(rate * (1 - rate) / count + (z / (2 * count)) ** 2)
-    return np.clip((rate + z**2 / (2 * count) + width) / (1 + z**2 / count), 0, 1)
+    return np.asarray((rate + z**2 / (2 * count) + width) / (1 + z**2 / count)).clip(0, 1)

@@ -36,7 +36,7 @@ class Simulator:
 
     def __init__(self, config: Config, conditions: Supply) -> None:
         self.config = config
-        self.cores, self._rings = build.allocate(config, conditions.runs)
+        self.cores, self._rings = build.allocate(config, conditions.runs, bool(config.uplink))
         self._conditions = conditions
         self._rule = Rule.STRICT
         self._counts = np.zeros(len(config.classes), np.int64)

@@ -1,0 +1,123 @@
+"""What a gateway and a receiver both have: endpoints, and who may use them."""
+
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, PrivateAttr, model_validator
+
+from gateway.config.addresses import Endpoint, HostPort
+from gateway.config.values import (
+    DAY_MS,
+    MAX_PACKET_BYTES,
+    MIB,
+    FilePath,
+    HttpAddress,
+    Name,
+    Table,
+    ZmqEndpoint,
+)
+
+Framing = Literal["plain", "batch"]
+
+
+class Curve(Table):
+    """Keys for the uplink, and for TCP endpoints beyond loopback."""
+
+    secret_key_file: FilePath
+    server_key_file: FilePath | None = None  # of the peers that this host connects to
+    clients_dir: FilePath | None = None  # of the peers that may connect to it
+
+
+class Uplink(Table):
+    """The connection between a gateway and the far end."""
+
+    endpoint: ZmqEndpoint | None = None  # that `run` connects to
+    listen: ZmqEndpoint | None = None  # that `receive` binds, if it is not the same
+    metrics: HttpAddress = HostPort("127.0.0.1", 9465)  # of `receive`
+    site: Name = Field(default_factory=socket.gethostname)
+    site_frame: bool = False
+    plaintext: bool = False
+
+    @property
+    def dialled(self) -> Endpoint:
+        assert self.endpoint is not None
+        return Endpoint(self.endpoint.place).peer()
+
+
+class Outbound(Table):
+    """A class, as far as its consumer is concerned."""
+
+    name: Name
+    egress: ZmqEndpoint | None = None
+    framing: Framing = "plain"
+    egress_framing: Framing | None = None
+
+    @property
+    def framing_out(self) -> Framing:
+        return self.egress_framing or self.framing
+
+
+class Host(Table):
+    """The keys that `run` and `receive` read alike."""
+
+    max_packet_bytes: int = Field(MIB, ge=1, le=MAX_PACKET_BYTES)
+    drain_ms: float = Field(5_000.0, ge=0, le=DAY_MS)
+    ipc_mode: int = 0o660
+    plaintext: bool = False
+    curve: Curve | None = None
+
+    _file: Path = PrivateAttr(Path("config"))
+
+    def model_post_init(self, context: Any) -> None:
+        if context:
+            self._file = context["file"]
+
+    @property
+    def file(self) -> Path:
+        """Where this was read from. Relative paths start in its folder."""
+        return self._file
+
+    def is_encrypted(self, endpoint: Endpoint) -> bool:
+        """Beyond loopback, keys are used whenever they are given, even if `plaintext` is set."""
+        return not endpoint.is_local and self._has_keys_for(endpoint)
+
+    def _has_keys_for(self, endpoint: Endpoint) -> bool:
+        curve = self.curve
+        return bool(curve and (curve.server_key_file if endpoint.connects else curve.clients_dir))
+
+    def _require_keys(self, endpoint: Endpoint, key: str, plaintext: bool, where: str = "") -> None:
+        if not (endpoint.is_local or self.is_encrypted(endpoint) or plaintext):
+            peers = "server_key_file" if endpoint.connects else "clients_dir"
+            raise ValueError(
+                f"{key}: {endpoint} is beyond loopback, so it needs [curve] secret_key_file "
+                f"and {peers} (see `csac-gateway keygen`), or else plaintext = true{where}"
+            )
+
+    @model_validator(mode="after")
+    def _mode_is_octal(self) -> Self:
+        if self.ipc_mode & ~0o777 or self.ipc_mode & 0o600 != 0o600:
+            raise ValueError("ipc_mode: write it in octal, with the owner's rw: 0o660, say")
+        return self
+
+
+def require_distinct(classes: Sequence[Outbound], others: list[tuple[Endpoint, str]]) -> None:
+    """Names are unique, and so are endpoints, except for an egress that classes share."""
+    names, users = [each.name for each in classes], list(others)
+    egresses: dict[Endpoint, Outbound] = {}
+    for each in classes:
+        if names.count(each.name) > 1:
+            raise ValueError(f"classes: two have the name {each.name!r}; rename one")
+        first = egresses.setdefault(each.egress, each) if each.egress else each
+        if first is each and each.egress:
+            users.append((each.egress, f"class {each.name!r}, egress"))
+        elif first.framing_out != each.framing_out:
+            raise ValueError(
+                f"classes {first.name!r} and {each.name!r} share an egress, "
+                "so they need the same egress_framing"
+            )
+    for place, (endpoint, user) in enumerate(users):
+        for taken, other in users[:place]:
+            if endpoint.overlaps(taken):
+                raise ValueError(f"{user}: {endpoint} is also used by {other}; choose another")

@@ -1,0 +1,76 @@
+"""The far end's configuration: a file of its own, or the part of a gateway's that concerns it."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, PrivateAttr, model_validator
+
+from gateway.config.addresses import Endpoint
+from gateway.config.host import Host, Outbound, Uplink, require_distinct
+from gateway.config.loading import validate
+from gateway.config.schema import ClassConfig, Config
+from gateway.config.values import Table, ZmqEndpoint
+from gateway.site import read_toml
+
+
+class Destination(Outbound):
+    egress: ZmqEndpoint
+
+
+class ReceiverConfig(Host):
+    uplink: Uplink
+    classes: list[Destination] = Field(min_length=1, max_length=256)
+
+    _is_a_gateways: bool = PrivateAttr(False)
+
+    @property
+    def listen(self) -> Endpoint:
+        written = self.uplink.listen or self.uplink.endpoint
+        assert written is not None
+        return Endpoint(written.place)
+
+    def is_encrypted(self, endpoint: Endpoint) -> bool:
+        """The uplink uses keys even on loopback, if its gateways do, so it can be tunnelled."""
+        if endpoint != self.listen or not endpoint.is_local:
+            return super().is_encrypted(endpoint)
+        expected = not self._is_a_gateways or bool(self.curve and self.curve.server_key_file)
+        return expected and self._has_keys_for(endpoint)
+
+    @model_validator(mode="after")
+    def _endpoints_are_sound(self) -> Self:
+        if not (self.uplink.listen or self.uplink.endpoint):
+            raise ValueError('uplink.listen: required, but missing; write, say, "tcp://*:5590"')
+        self._require_keys(self.listen, "uplink.listen", self.uplink.plaintext, " under [uplink]")
+        for each in self.classes:
+            self._require_keys(each.egress, f"classes[{each.name!r}].egress", self.plaintext)
+        own = [(Endpoint(self.uplink.metrics), "uplink.metrics"), (self.listen, "uplink.listen")]
+        require_distinct(self.classes, own)
+        return self
+
+
+def is_receivers(table: dict[str, Any]) -> bool:
+    """Whether a file can only be meant for `receive`."""
+    classes = table.get("classes")
+    has_ingress = isinstance(classes, list) and any("ingress" in _keys(each) for each in classes)
+    return "uplink" in table and "link" not in table and not has_ingress
+
+
+def load_receiver_config(file: Path) -> ReceiverConfig:
+    """Raises `ConfigError`."""
+    table = read_toml(file)
+    own = _without(table, Config, ReceiverConfig)
+    if isinstance(own.get("classes"), list):
+        own["classes"] = [_without(each, ClassConfig, Destination) for each in own["classes"]]
+    config = validate(ReceiverConfig, own, file)
+    config._is_a_gateways = not is_receivers(table)
+    return config
+
+
+def _keys(table: object) -> list[str]:
+    return list(table) if isinstance(table, dict) else []
+
+
+def _without(table: Any, gateways: type[Table], receivers: type[Table]) -> Any:
+    """The table, less the keys that only a gateway reads."""
+    unused = gateways.model_fields.keys() - receivers.model_fields.keys()
+    return {key: table[key] for key in _keys(table) if key not in unused} or table

@@ -1,0 +1,201 @@
+"""The gateway's end of the uplink. It runs on the slot loop, and never waits."""
+
+import contextlib
+import logging
+import math
+import secrets
+from collections import deque
+from dataclasses import dataclass
+from typing import Protocol, cast
+
+import zmq
+
+from gateway.config import Config
+from gateway.config.values import MIB
+from gateway.core.records import Ints
+from gateway.links.estimator import Estimator
+from gateway.uplink import protocol
+from gateway.uplink.protocol import Ack, Hello, Packets, Piece, Refusal, Refused
+from gateway.wire.keys import Keys
+from gateway.wire.sockets import Sockets
+
+log = logging.getLogger(__name__)
+
+_PING_SECONDS = 1.0
+_HELLO_AGAIN_SECONDS = 0.5
+_CONNECT_MS = 2_000  # TCP's own retries would soon be many seconds apart
+_LEAST_UNACKNOWLEDGED, MOST_UNACKNOWLEDGED = 64 << 10, 32 * MIB
+_MOST_READS = 1_000
+_POLLIN, _EVENTS = int(zmq.POLLIN), int(zmq.EVENTS)
+
+
+@dataclass(slots=True)
+class Unacknowledged:
+    message: Packets | Piece
+    units: int
+    arrivals_ns: Ints  # of its packets, or of the one that it is a piece of
+    sent: float = 0.0
+
+
+class Owner(Protocol):
+    """What a class does with its own messages."""
+
+    def acknowledge(self, entry: Unacknowledged, now_ns: int) -> None: ...
+
+    def refresh(self, entries: list[Unacknowledged], now_ns: int) -> None:
+        """Before they are sent again, take out what has expired, leaving `units` at 0 if all."""
+
+
+class Sender:
+    """Whatever is given to `send` is the sender's to deliver, connected or not."""
+
+    def __init__(
+        self, config: Config, keys: Keys, sockets: Sockets, estimator: Estimator | None
+    ) -> None:
+        assert config.uplink is not None
+        self.estimator = estimator
+        self.owners: list[Owner] = []  # by class
+        self.endpoint = config.uplink.dialled
+        self.problem: str | None = "not yet connected"
+        self.stalled = 0  # a bit for each class, as the receiver last said
+        self.round_trip = 0.0
+        self.unacknowledged_bytes = self.connections = self.refusals = 0
+        self.unread = True
+        self.most_bytes = MOST_UNACKNOWLEDGED
+        self._hello = Hello(
+            site=config.uplink.site, session=secrets.token_hex(8), classes=config.names
+        ).encode()
+        self._entries: deque[Unacknowledged] = deque()
+        self._serial = 0
+        self._heard = self._spoke = self._greeted = self._next_hello = math.inf
+        self._logged = ""
+
+        def prepare(socket: zmq.Socket[bytes]) -> None:
+            socket.connect_timeout = _CONNECT_MS
+            if config.is_encrypted(self.endpoint):
+                keys.visit(socket, keys.server)
+
+        self._socket = sockets.open(zmq.DEALER, self.endpoint, 0, prepare)
+        self.descriptor = self._socket.fileno()
+
+    @property
+    def has_room(self) -> bool:
+        return self.problem is None and self.unacknowledged_bytes < self.most_bytes
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._entries
+
+    def limit_to(self, bytes_per_second: float) -> None:
+        """Hold no more than the link could carry while a dead connection goes unnoticed."""
+        wanted = bytes_per_second * protocol.SILENCE_SECONDS / 2
+        self.most_bytes = int(min(max(wanted, _LEAST_UNACKNOWLEDGED), MOST_UNACKNOWLEDGED))
+
+    def next_serial(self) -> int:
+        self._serial += 1
+        return self._serial
+
+    def send(self, entry: Unacknowledged, now_ns: int) -> None:
+        self._entries.append(entry)
+        self.unacknowledged_bytes += len(entry.message.content)
+        if self.problem is None:
+            entry.sent = now_ns / 1e9
+            self._write(entry.message.encode(), entry.sent)
+            if self.estimator:
+                self.estimator.note_sent(entry.sent, entry.units)
+
+    def listen(self, now_ns: int) -> None:
+        """Take in what the receiver has said."""
+        now, latest = now_ns / 1e9, None
+        for _ in range(_MOST_READS):
+            self.unread = bool(cast(int, self._socket.get(_EVENTS)) & _POLLIN)
+            if not self.unread:
+                break
+            try:
+                message = protocol.parse(memoryview(self._socket.recv()))
+            except Refusal:
+                message = Refused("what answers there is not a csac-gateway receiver")
+            self._heard = now
+            if isinstance(message, Ack):
+                latest = message
+            elif isinstance(message, Refused):
+                latest, self.refusals = None, self.refusals + 1
+                self._go_down(f"refused: {message.text}")
+                self._next_hello = now + _HELLO_AGAIN_SECONDS
+            else:
+                latest = None
+                self._go_down(self.problem or "the connection was reset")
+                self._greet(now)
+        if latest:
+            self._acknowledge(latest, now_ns)
+
+    def tend(self, now_ns: int) -> None:
+        """Once a slot: show that this end is alive, and give up on a connection that is not."""
+        now = now_ns / 1e9
+        self._heard = min(self._heard, now)
+        if now - self._heard > protocol.SILENCE_SECONDS:
+            self.listen(now_ns)  # it may be this process that was stalled
+        if now - self._heard > self._patience:
+            self._go_down("no answer; check the link, the address, and both ends' keys")
+            with contextlib.suppress(zmq.ZMQError):  # ZeroMQ forgets one whose handshake failed
+                self._socket.disconnect(self.endpoint.address)
+            self._socket.connect(self.endpoint.address)
+            self._heard, self._next_hello, self.unread = now, math.inf, True
+        elif now >= self._next_hello:
+            self._greet(now)
+        elif self.problem is None and now - self._spoke > _PING_SECONDS:
+            self._write(protocol.PING, now)
+
+    def say_goodbye(self) -> None:
+        """So that the site's name is free at once for the next gateway."""
+        self._write(protocol.BYE, 0)
+
+    @property
+    def _patience(self) -> float:
+        """A handshake takes up to five round trips, and one by satellite is over half a second."""
+        return protocol.SILENCE_SECONDS * (1 if self.problem is None else 2)
+
+    def _acknowledge(self, ack: Ack, now_ns: int) -> None:
+        now, count = now_ns / 1e9, 0
+        while self._entries and self._entries[0].message.serial <= ack.serial:
+            entry = self._entries.popleft()
+            self.unacknowledged_bytes -= len(entry.message.content)
+            self.owners[entry.message.channel].acknowledge(entry, now_ns)
+            self.round_trip, count = now - entry.sent, count + 1
+        self.stalled = ack.stalled
+        if self.problem is not None:
+            if self._greeted <= now:
+                self._resume(now_ns)
+        elif count and self.estimator:
+            self.estimator.note_acknowledged(now, count)
+
+    def _resume(self, now_ns: int) -> None:
+        now, entries = now_ns / 1e9, list(self._entries)
+        self.problem, self._logged, self.connections = None, "", self.connections + 1
+        self.round_trip, self._next_hello = now - self._greeted, math.inf
+        log.info("uplink to %s: connected", self.endpoint.address)
+        if self.estimator:
+            self.estimator.restart(now, self.round_trip)
+        for channel, owner in enumerate(self.owners):
+            owner.refresh([each for each in entries if each.message.channel == channel], now_ns)
+        self._entries.clear()
+        self.unacknowledged_bytes = 0
+        for entry in entries:
+            if entry.units:
+                self.send(entry, now_ns)
+
+    def _greet(self, now: float) -> None:
+        self._greeted, self._next_hello = now, math.inf
+        self._write(self._hello, now)
+
+    def _go_down(self, problem: str) -> None:
+        self.problem, self._greeted = problem, math.inf
+        if problem not in (self._logged, "not yet connected"):
+            self._logged = problem
+            log.warning("uplink to %s: %s", self.endpoint.address, problem)
+
+    def _write(self, frame: bytes, now: float) -> None:
+        """With no connection it goes nowhere, and the next connection starts with a hello."""
+        self._spoke, self.unread = now, True  # a send can swallow the signal of a message
+        with contextlib.suppress(zmq.Again):
+            self._socket.send(frame, zmq.DONTWAIT)
