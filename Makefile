@@ -2,13 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/edge
 	$(BIN)/csac-gateway demo
 
 test: .venv/dev
 	$(BIN)/pytest
+
+bench: .venv/dev
+	$(BIN)/python -m benchmarks.forwarding
+	$(BIN)/python -m benchmarks.timing
+	$(BIN)/python -m benchmarks.calls
 
 lint: .venv/dev
 	$(BIN)/ruff check .

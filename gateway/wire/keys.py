@@ -45,7 +45,7 @@ def read_keys(config: Host) -> Keys:
 
     def read(key: str, file: Path, secret: bool = False) -> bytes:
         try:
-            return _read_key(file, secret)
+            return read_key(file, secret)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise ConfigError(f"{config.file}: curve.{key}: {file}: {cause}") from None
@@ -81,7 +81,8 @@ def write_pair(stem: Path) -> tuple[Path, Path]:
     return files
 
 
-def _read_key(file: Path, secret: bool) -> bytes:
+def read_key(file: Path, secret: bool) -> bytes:
+    """Raises `ValueError`."""
     from zmq.auth import load_certificate  # brings in asyncio, which most sites never need
 
     if not file.is_file():

@@ -1,0 +1,181 @@
+"""A producer and a consumer for Python programs, on classes whose framing is `batch`.
+
+They load neither numba nor onnxruntime. Any ZeroMQ client can do the same: see docs/wire.md.
+"""
+
+import math
+import struct
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+import zmq
+
+from gateway.config.addresses import Endpoint
+from gateway.wire.keys import Keys, read_key
+
+KeyFiles = tuple[str | PathLike[str], str | PathLike[str]]
+
+_MAX_BATCH_BYTES = 8 << 20  # half of what a gateway accepts
+_MARK = 64
+
+
+def pack(payloads: Sequence[bytes]) -> bytes:
+    """One batch: a count, that many lengths, then the payloads."""
+    header = struct.pack(f"<{len(payloads) + 1}I", len(payloads), *map(len, payloads))
+    return b"".join([header, *payloads])
+
+
+def unpack(frame: bytes) -> list[bytes]:
+    """A batch's payloads. Raises `ValueError` if it is not one."""
+    count = int.from_bytes(frame[:4], "little")
+    if len(frame) >= 4 + 4 * count:
+        ends = list(accumulate(struct.unpack_from(f"<{count}I", frame, 4), initial=4 + 4 * count))
+        if ends[-1] == len(frame):
+            return [frame[start:end] for start, end in pairwise(ends)]
+    raise ValueError('not a batch; does this class have egress_framing = "batch"?')
+
+
+class _Client:
+    def __init__(self, kind: int, endpoint: str, keys: KeyFiles | None) -> None:
+        peer, secure = Endpoint.parse(endpoint).peer(), None
+        if keys:
+            secret = read_key(Path(keys[0]), secret=True)
+            secure = Keys(zmq.curve_public(secret), secret, read_key(Path(keys[1]), secret=False))
+            if not peer.connects:
+                raise ValueError("keys are for an endpoint that the gateway binds")
+        self._context = zmq.Context()
+        self._socket = socket = self._context.socket(kind)
+        socket.hwm, socket.linger, socket.ipv6 = _MARK, 0, "[" in peer.address
+        if secure:
+            secure.visit(socket, secure.server)
+        (socket.connect if peer.connects else socket.bind)(peer.address)
+
+    def close(self) -> None:
+        self._context.destroy()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Producer(_Client):
+    """Sends a batch once it has `max_bytes`, or once its first packet is `max_age_ms` old.
+
+    `endpoint` is a class's `ingress`, as the configuration writes it. `keys` are this client's
+    secret key file and the gateway's public one. Any thread may send.
+    """
+
+    def __init__(
+        self,
+        endpoint: str,
+        *,
+        max_bytes: int = 64 << 10,
+        max_age_ms: float = 1.0,
+        keys: KeyFiles | None = None,
+    ) -> None:
+        if not 0 < max_bytes <= _MAX_BATCH_BYTES or not 0 <= max_age_ms <= 86_400_000:
+            raise ValueError("max_bytes should be from 1 to 8 MiB, and max_age_ms up to a day")
+        super().__init__(zmq.PUSH, endpoint, keys)
+        self._max_bytes, self._max_age = max_bytes, max_age_ms / 1000
+        self._batch: list[bytes] = []
+        self._size, self._due, self._closed = 0, math.inf, False
+        self._lock = threading.Lock()
+        self._started = threading.Condition(self._lock)
+        self._timer = threading.Thread(target=self._send_by_age, daemon=True)
+        self._timer.start()
+
+    def send(self, payload: bytes) -> None:
+        """Add a packet. If the gateway is away or not reading, this waits after 64 batches."""
+        if type(payload) is not bytes:  # a buffer may change before it is sent
+            payload = memoryview(payload).tobytes()
+        with self._lock:
+            size = self._size + len(payload) + 4
+            if size > self._max_bytes or not self._batch:
+                self._flush()
+                size, self._due = len(payload) + 4, time.monotonic() + self._max_age
+                self._started.notify()
+            self._batch.append(payload)
+            self._size = size
+
+    def send_all(self, payloads: Iterable[bytes]) -> None:
+        for payload in payloads:
+            self.send(payload)
+
+    def flush(self) -> None:
+        """Send the batch now."""
+        with self._lock:
+            self._flush()
+
+    def close(self, timeout: float = 5.0) -> None:
+        """Send what is left. Raises `TimeoutError` if the gateway has not taken it all in time."""
+        deadline = time.monotonic() + timeout
+        with self._lock:
+            if self._closed:
+                return
+            if self._batch and self._socket.poll(round(1000 * timeout), zmq.POLLOUT):
+                self._flush()
+            unsent, self._batch, self._closed = self._batch, [], True
+            self._started.notify()
+        self._timer.join()
+        linger_ms = max(10, round(1000 * (deadline - (started := time.monotonic()))))
+        self._context.destroy(linger_ms)
+        if unsent or time.monotonic() - started >= (linger_ms - 2) / 1000:
+            raise TimeoutError("the gateway did not take every packet, so some are lost")
+
+    def _flush(self, flags: int = 0) -> None:
+        if self._closed:
+            raise ValueError("the producer is closed")
+        if self._batch:
+            self._socket.send(pack(self._batch), flags)
+            self._batch, self._size, self._due = [], 0, math.inf
+
+    def _send_by_age(self) -> None:
+        with self._lock:
+            while not self._closed:
+                if (wait := self._due - time.monotonic()) > 0:
+                    self._started.wait(wait if self._batch else None)
+                    continue
+                try:
+                    self._flush(zmq.DONTWAIT)
+                except zmq.Again:
+                    self._due = time.monotonic() + max(self._max_age, 0.001)
+
+
+class Consumer(_Client):
+    """Takes packets from a class's `egress`, for one thread. Its arguments are a `Producer`'s."""
+
+    def __init__(self, endpoint: str, *, keys: KeyFiles | None = None) -> None:
+        super().__init__(zmq.PULL, endpoint, keys)
+        self.site: str | None = None  # that the last packet came from, under `site_frame`
+        self._unread: deque[bytes] = deque()
+
+    def receive(self, timeout: float | None = None) -> bytes:
+        """The next packet. Raises `TimeoutError` if none comes within `timeout` seconds."""
+        while not self._unread:
+            self._unread.extend(self.receive_batch(timeout))
+        return self._unread.popleft()
+
+    def receive_batch(self, timeout: float | None = None) -> list[bytes]:
+        """The packets that came together, which is quicker than taking them one at a time."""
+        if self._unread:
+            rest, self._unread = list(self._unread), deque()
+            return rest
+        if timeout is not None and not self._socket.poll(max(0, math.ceil(1000 * timeout))):
+            raise TimeoutError(f"no packet within {timeout:g} s")
+        *label, frame = self._socket.recv_multipart()
+        self.site = label[0].decode(errors="replace") if label else None
+        return unpack(frame)
+
+    def __iter__(self) -> Iterator[bytes]:
+        while True:
+            while self._unread:
+                yield self._unread.popleft()
+            self._unread.extend(self.receive_batch())
