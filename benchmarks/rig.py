@@ -15,14 +15,16 @@ FORK = multiprocessing.get_context("fork")
 
 @contextmanager
 def site(*classes, **keys):
-    """A site that has not been started, under the shipped policy if that fits it."""
-    with tempfile.TemporaryDirectory() as folder:
-        with closing(Site(Path(folder), *classes, **keys)) as made:
-            if "policy" not in keys:
-                (made.folder / "made.onnx").write_bytes(policies.build(made.config))
-                made.keys["policy"] = "made.onnx"
-                made.save()
-            yield made
+    """A site that has not been started, under an ONNX policy made for it unless it names one."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Site(Path(folder), *classes, **keys)) as made,
+    ):
+        if "policy" not in keys:
+            (made.folder / "made.onnx").write_bytes(policies.build(made.config))
+            made.keys["policy"] = "made.onnx"
+            made.save()
+        yield made
 
 
 @contextmanager

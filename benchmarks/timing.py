@@ -68,7 +68,7 @@ def lateness(seconds=8):
                 time.sleep(0.5)
             peer.join()
         site.process.terminate()
-        found = np.array(site.process.communicate()[0].split(), float)
+        found = np.array(site.process.stdout.read().split(), float)
     return np.percentile(found[first : first + 100 * seconds], 99) / 1e9, bare.value
 
 

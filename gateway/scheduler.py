@@ -10,7 +10,7 @@ import numpy as np
 
 from gateway.config import Config
 from gateway.config.changes import fixed_changes
-from gateway.core import build, calls, plan, slot, state
+from gateway.core import build, calls
 from gateway.core.records import CORE, INPUT, PACKET, Drop, Flags, Ints, Records, Rule
 from gateway.errors import PolicyError
 from gateway.policy.actor import Actor
@@ -50,14 +50,14 @@ class Scheduler:
     ) -> None:
         """With `splits`, plans may end in mid-packet: see `planned_part`."""
         _load_kernels()
-        self.config = config
-        self._cores, rings = build.allocate(config, 1, splits)
-        self.core, self._ring = self._cores[0], rings[0]  # `core` is for kernels to read
-        queues = self._cores["queues"][0, : len(config.classes)]
+        self.config, self._slot_ns = config, config.slot_ns
+        self.cores, rings = build.allocate(config, 1, splits)  # others may read, but not write
+        self._ring = rings[0]
+        queues = self.cores["queues"][0, : len(config.classes)]
         self._refused = queues["slot"]["refused"]
         self._packets, self._bytes = queues["packets"], queues["bytes"]
         self._planned_paid = queues["plan"]["paid"]
-        self._left, self._piece = self._cores["left"], self._cores["piece"]
+        self._left, self._piece = self.cores["left"], self.cores["piece"]
         self._counts = np.zeros(len(config.classes), np.int64)
         self._kept = np.zeros(0, bool)
         self.inference_ns: int | None = None  # processor time, if the actor ran in this slot
@@ -91,7 +91,7 @@ class Scheduler:
         if fixed := fixed_changes(self.config, config, scheduler_only=True):
             raise ValueError(f"a scheduler cannot change {', '.join(fixed)}")
         self.config = config
-        build.configure(self._cores, config)
+        build.configure(self.cores, config)
         if self.failure:
             self._engage()
 
@@ -105,7 +105,7 @@ class Scheduler:
             raise ValueError(f"capacity should be from 0 to {_MAX_CAPACITY:g}, not {capacity}")
         extra = 0 if allowance is None else round(allowance - capacity)
         waiting = calls.start_slot(
-            self.core, self._ring, now_ns, float(capacity), extra, self._counts
+            self.cores, self._ring, now_ns, float(capacity), extra, self._counts
         )
         self.inference_ns = None
         if waiting and self._actor:
@@ -120,7 +120,7 @@ class Scheduler:
 
     def plan(self) -> list[int]:
         """How many packets each class should send now, from the head of its queue."""
-        plan.plan(self.core, self._ring, self._counts)
+        calls.make_plan(self.cores, self._ring, self._counts)
         quotas: list[int] = self._counts.tolist()
         return quotas
 
@@ -133,7 +133,7 @@ class Scheduler:
         if len(sent) != len(self._counts):
             raise ValueError(f"expected a count for each of {len(self._counts)} classes")
         self._counts[:] = sent
-        return calls.commit(self.core, self._ring, self._counts, now_ns)
+        return calls.commit(self.cores, self._ring, self._counts, now_ns)
 
     def hold(self, index: int, held: bool = True) -> None:
         """Leave a class out of this slot's plans, or let one that was refused take part again."""
@@ -149,12 +149,12 @@ class Scheduler:
     def arrivals(self, index: int, count: int, now_ns: int) -> Ints:
         """When the next `count` packets of a class arrived: `now_ns`, for any not yet queued."""
         times_ns = np.empty(count, np.int64)
-        calls.arrivals(self.core, self._ring, index, now_ns, times_ns)
+        calls.arrivals(self.cores, self._ring, index, now_ns, times_ns)
         return times_ns
 
     def passable(self, index: int, sizes: Sequence[int] | Ints, now_ns: int) -> int:
         """How many of these arrivals, from the first, `send_early` lets go at once."""
-        return calls.passable(self.core, index, np.ascontiguousarray(sizes, np.int64), now_ns)
+        return calls.passable(self.cores, index, np.ascontiguousarray(sizes, np.int64), now_ns)
 
     def admit(
         self, index: int, sizes: Sequence[int] | Ints, now_ns: int, passed: int = 0
@@ -164,13 +164,13 @@ class Scheduler:
         if len(sizes) > len(self._kept):
             self._kept = np.zeros(2 * len(sizes), bool)
         received, dropped, evicted = calls.admit(
-            self.core, self._ring, index, sizes, now_ns, passed, self._kept
+            self.cores, self._ring, index, sizes, now_ns, passed, self._kept
         )
         return Admission(received, dropped, evicted, self._kept[:received])
 
     def reject(self, index: int, reason: Drop, packets: int, size: int) -> None:
         """Count packets, of `size` bytes in all, that were dropped before they could be offered."""
-        calls.reject(self.core, index, reason.value, packets, size)
+        calls.reject(self.cores, index, reason.value, packets, size)
 
     def room(self, index: int) -> tuple[int, int]:
         """The packets and the bytes that a class's buffer can still take."""
@@ -181,14 +181,19 @@ class Scheduler:
         )
 
     @property
+    def has_capacity(self) -> bool:
+        """Whether any of the slot is left."""
+        return bool(self._left.item() > 0)
+
+    @property
     def can_send_early(self) -> bool:
         """Whether `send_early` is on and the slot has capacity left."""
-        return self.config.send_early and self._left.item() > 0
+        return self.config.send_early and self.has_capacity
 
     @property
     def is_full(self) -> bool:
         """Whether the slot's capacity is spent, with packets left that could have used more."""
-        return self._left.item() <= 0 and bool(self._packets[~self._refused].any())
+        return not self.has_capacity and bool(self._packets[~self._refused].any())
 
     @property
     def piece_bytes(self) -> int:
@@ -201,11 +206,11 @@ class Scheduler:
 
     def end_slot(self) -> None:
         """End the current slot without starting another, so that a last report includes it."""
-        slot.close_slot(self.core, self._ring)
+        calls.end_slot(self.cores, self._ring)
 
     def snapshot(self) -> Records:
         """A copy of the core's record, as it stood between two calls."""
-        return np.frombuffer(self._cores.tobytes(), CORE)  # unlike `copy`, this holds the GIL
+        return np.frombuffer(self.cores.tobytes(), CORE)  # unlike `copy`, this holds the GIL
 
     def report(self) -> list[ClassReport]:
         """Each class's results so far."""
@@ -215,21 +220,21 @@ class Scheduler:
         policy = self.in_service
         if isinstance(policy, Rule):
             self._actor = None
-            build.set_rule(self._cores, policy)
+            build.set_rule(self.cores, policy)
         else:
             self._actor = policy
             self._state = np.zeros((1, len(policy.inputs)), np.float32)
-            build.set_rule(self._cores, Rule.ACTOR)
+            build.set_rule(self.cores, Rule.ACTOR)
 
     def _decide(self, actor: Actor) -> None:
         # Processor time, so that a busy or suspended machine is not blamed on the policy.
         started_ns = time.thread_time_ns()
-        state.observe(self.core, actor.inputs, self._state[0])
-        action, metadata = actor.act(self._state)[0], actor.metadata
-        if not plan.weigh(self.core, action, metadata.beta, metadata.by_claim):
+        calls.observe(self.cores, actor.inputs, self._state)
+        action, metadata = actor.act(self._state), actor.metadata
+        if not calls.weigh(self.cores, action, metadata.beta, metadata.by_claim):
             raise PolicyError("it answered with NaN or infinity")
         self.inference_ns = time.thread_time_ns() - started_ns
-        if self.inference_ns <= self.config.slot_ns:
+        if self.inference_ns <= self._slot_ns:
             self._overruns *= _OVERRUN_DECAY
         elif (overruns := self._overruns + 1) > _TOLERATED_OVERRUNS:
             raise PolicyError("it keeps taking longer than a slot to answer")
@@ -240,16 +245,16 @@ class Scheduler:
 @functools.cache
 def _load_kernels() -> None:
     """A kernel's first call loads or compiles it. Make those calls before any slot has to wait."""
-    core, ring = np.zeros(1, CORE)[0], np.zeros(1, PACKET)
+    core, ring = np.zeros(1, CORE), np.zeros(1, PACKET)
     core["classes"] = core["slot_ns"] = 1
-    counts, floats = np.zeros(1, np.int64), np.zeros(1, np.float32)
+    counts, floats = np.zeros(1, np.int64), np.zeros((1, 1), np.float32)
     calls.start_slot(core, ring, 0, 0.0, 0, counts)
     calls.arrivals(core, ring, 0, 0, counts)
-    state.observe(core, np.zeros(0, INPUT), floats)
-    plan.weigh(core, floats, 1.0, False)
-    plan.plan(core, ring, counts)
+    calls.observe(core, np.zeros(0, INPUT), floats)
+    calls.weigh(core, floats, 1.0, False)
+    calls.make_plan(core, ring, counts)
     calls.commit(core, ring, counts, 0)
     calls.passable(core, 0, counts, 0)
     calls.admit(core, ring, 0, counts, 0, 0, np.zeros(1, bool))
     calls.reject(core, 0, 0, 0, 0)
-    slot.close_slot(core, ring)
+    calls.end_slot(core, ring)

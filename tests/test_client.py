@@ -83,11 +83,11 @@ def test_the_daemon_and_the_client_agree_on_any_mangled_batch(payloads, data):
     start = data.draw(st.integers(0, len(frame)))
     frame[start : start + data.draw(st.integers(0, 4))] = data.draw(st.binary(max_size=4))
     spool = Spool(4_096)
-    count = batch.unpack(spool.at, spool.data, np.frombuffer(frame, np.uint8))
+    count = batch.unpack(spool.cursors[0], spool.data, np.frombuffer(frame, np.uint8))
     try:
         expected = client.unpack(bytes(frame))
     except ValueError:
-        assert (count, spool.at["tail"]) == (-1, 0)
+        assert (count, spool.cursors[0]["tail"]) == (-1, 0)
     else:
         stored = b"".join(len(each).to_bytes(4, "little") + each for each in expected)
-        assert (count, spool.data[: spool.at["tail"]].tobytes()) == (len(expected), stored)
+        assert (count, spool.data[: spool.cursors[0]["tail"]].tobytes()) == (len(expected), stored)

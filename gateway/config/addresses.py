@@ -92,6 +92,13 @@ class Endpoint:
     def is_local(self) -> bool:
         return isinstance(self.place, Path) or self.place.is_loopback
 
+    @property
+    def needs_lookup(self) -> bool:
+        """Whether it connects to a host by name."""
+        if not self.connects or isinstance(self.place, Path) or self.is_local:
+            return False
+        return not re.fullmatch(r"[\d.]+|.*:.*", self.place.host)
+
     def peer(self) -> "Endpoint":
         """The other end, for a client on this host."""
         if self.connects or isinstance(self.place, Path):

@@ -1,18 +1,22 @@
-"""The core's steps as `gateway.Scheduler` calls them: by class number, with arguments checked."""
+"""The core's steps as `gateway.Scheduler` calls them: by class number, with arguments checked.
 
-from gateway.core import draft, queues, slot
-from gateway.core.records import Core, Flags, Ints, Queue, Ring
+Each takes the core in an array, since passing numba a bare record costs twenty times as much.
+"""
+
+from gateway.core import draft, plan, queues, slot, state
+from gateway.core.records import Core, Flags, Floats, Ints, Queue, Records, Ring
 from gateway.jit import kernel
 
 
 @kernel
 def start_slot(
-    core: Core, ring: Ring, now_ns: int, capacity: float, extra: int, expired: Ints
+    cores: Records, ring: Ring, now_ns: int, capacity: float, extra: int, expired: Ints
 ) -> bool:
     """Close one slot, and open the next with `extra` units more to spend than its capacity.
 
     Returns whether there is anything to decide.
     """
+    core = cores[0]
     slot.close_slot(core, ring)
     slot.open_slot(core, ring, now_ns, capacity, expired)
     core.left += extra
@@ -23,8 +27,34 @@ def start_slot(
 
 
 @kernel
-def passable(core: Core, index: int, sizes: Ints, now_ns: int) -> int:
+def observe(cores: Records, inputs: Records, states: Floats) -> None:
+    for run in range(len(cores)):
+        state.observe(cores[run], inputs, states[run])
+
+
+@kernel
+def weigh(cores: Records, actions: Floats, beta: float, by_claim: bool) -> bool:
+    """Returns whether every action was finite."""
+    finite = True
+    for run in range(len(cores)):
+        finite &= plan.weigh(cores[run], actions[run], beta, by_claim)
+    return finite
+
+
+@kernel
+def make_plan(cores: Records, ring: Ring, quotas: Ints) -> None:
+    plan.plan(cores[0], ring, quotas)
+
+
+@kernel
+def end_slot(cores: Records, ring: Ring) -> None:
+    slot.close_slot(cores[0], ring)
+
+
+@kernel
+def passable(cores: Records, index: int, sizes: Ints, now_ns: int) -> int:
     """How many of these arrivals, from the first, `send_early` lets go at once."""
+    core = cores[0]
     queue = _queue(core, index)
     left = core.left if now_ns < core.slot_end_ns else 0
     for other in range(core.classes):
@@ -38,18 +68,19 @@ def passable(core: Core, index: int, sizes: Ints, now_ns: int) -> int:
 
 @kernel
 def admit(
-    core: Core, ring: Ring, index: int, sizes: Ints, now_ns: int, passed: int, kept: Flags
+    cores: Records, ring: Ring, index: int, sizes: Ints, now_ns: int, passed: int, kept: Flags
 ) -> tuple[int, int, int]:
     """Count the first `passed` arrivals as sent, and offer the rest to the queue.
 
     Returns how many of the rest were received, how many of those were dropped on arrival, and how
     many packets were evicted.
     """
+    core = cores[0]
     queue = _queue(core, index)
     for position in range(len(sizes)):
         if sizes[position] < 0:
             raise ValueError("a packet's size cannot be negative")
-    if passed and not 0 < passed <= passable(core, index, sizes[:passed], now_ns):
+    if passed and not 0 < passed <= passable(cores, index, sizes[:passed], now_ns):
         raise ValueError("more packets were sent early than `passable` allowed")
     if queue.packets and now_ns < ring[queues.place(queue, queue.packets - 1)].arrived_ns:
         raise ValueError("time went backwards; use a monotonic clock")
@@ -63,14 +94,15 @@ def admit(
 
 
 @kernel
-def reject(core: Core, index: int, reason: int, packets: int, size: int) -> None:
+def reject(cores: Records, index: int, reason: int, packets: int, size: int) -> None:
     if packets < 0 or size < 0:
         raise ValueError("a count of packets or bytes cannot be negative")
-    queues.reject(_queue(core, index), reason, packets, size)
+    queues.reject(_queue(cores[0], index), reason, packets, size)
 
 
 @kernel
-def commit(core: Core, ring: Ring, sent: Ints, now_ns: int) -> bool:
+def commit(cores: Records, ring: Ring, sent: Ints, now_ns: int) -> bool:
+    core = cores[0]
     for index in range(core.classes):
         queue = core.queues[index]
         if not 0 <= sent[index] <= queue.plan.packets:
@@ -81,7 +113,8 @@ def commit(core: Core, ring: Ring, sent: Ints, now_ns: int) -> bool:
 
 
 @kernel
-def arrivals(core: Core, ring: Ring, index: int, now_ns: int, times_ns: Ints) -> None:
+def arrivals(cores: Records, ring: Ring, index: int, now_ns: int, times_ns: Ints) -> None:
+    core = cores[0]
     queue = _queue(core, index)
     for position in range(len(times_ns)):
         queued = position < queue.packets

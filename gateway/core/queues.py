@@ -3,6 +3,8 @@
 from gateway.core.records import DELAY_EDGES_NS, Core, Drop, Flags, Ints, Queue, Ring, WhenFull
 from gateway.jit import kernel
 
+_SUMMED_AT_ONCE = 256  # delays, in an integer that a year of each cannot overflow
+
 
 @kernel
 def place(queue: Queue, position: int) -> int:
@@ -14,8 +16,7 @@ def place(queue: Queue, position: int) -> int:
 @kernel
 def cost(core: Core, size: int) -> int:
     """The units that a packet takes from the link: never less than one."""
-    units: int = max(1, size + core.overhead_bytes) if core.counts_bytes else 1
-    return units
+    return _cost(core.counts_bytes, core.overhead_bytes, size)
 
 
 @kernel
@@ -126,14 +127,7 @@ def discard(core: Core, ring: Ring, queue: Queue, count: int, reason: int) -> No
 @kernel
 def arrived_before(ring: Ring, queue: Queue, time_ns: int) -> int:
     """How many of the queued packets arrived before `time_ns`."""
-    low, high = 0, queue.packets
-    while low < high:
-        middle = (low + high) // 2
-        if ring[place(queue, middle)].arrived_ns < time_ns:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    return _search(ring, queue, 0, queue.packets, time_ns)
 
 
 @kernel
@@ -176,13 +170,17 @@ def _receive(queue: Queue, packets: int, size: int) -> None:
 
 @kernel
 def _append(core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, gap_ns: int) -> None:
-    size, units = 0, 0
-    for index in range(len(sizes)):
-        packet = ring[place(queue, queue.packets + index)]
-        packet.arrived_ns = first_ns + index * gap_ns
-        packet.size = sizes[index]
-        size += sizes[index]
-        units += cost(core, sizes[index])
+    size, units, done = 0, 0, 0
+    counts_bytes, overhead = core.counts_bytes, core.overhead_bytes
+    while done < len(sizes):
+        run = ring[_run(queue, queue.packets + done, len(sizes) - done)]
+        own = sizes[done:]
+        for index in range(len(run)):
+            run[index].arrived_ns = first_ns + (done + index) * gap_ns
+            run[index].size = own[index]
+            size += own[index]
+            units += _cost(counts_bytes, overhead, own[index])
+        done += len(run)
     queue.packets += len(sizes)
     queue.bytes += size
     queue.units += units
@@ -191,11 +189,14 @@ def _append(core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, ga
 
 @kernel
 def _remove(core: Core, ring: Ring, queue: Queue, count: int) -> tuple[int, int]:
-    size, units = 0, 0
-    for position in range(count):
-        packet = ring[place(queue, position)]
-        size += packet.size
-        units += cost(core, packet.size)
+    size, units, done = 0, 0, 0
+    counts_bytes, overhead = core.counts_bytes, core.overhead_bytes
+    while done < count:
+        run = ring[_run(queue, done, count - done)]
+        for index in range(len(run)):
+            size += run[index].size
+            units += _cost(counts_bytes, overhead, run[index].size)
+        done += len(run)
     queue.packets -= count
     queue.bytes -= size
     queue.units -= units
@@ -208,14 +209,47 @@ def _remove(core: Core, ring: Ring, queue: Queue, count: int) -> tuple[int, int]
 @kernel
 def _note_delays(ring: Ring, queue: Queue, start: int, stop: int, now_ns: int) -> float:
     """Count the delays of a run of packets, and return their sum."""
-    total_ns, late = 0.0, 0
-    bucket = 0
-    for position in range(stop - 1, start - 1, -1):  # from the newest, so delays only grow
-        delay_ns = now_ns - ring[place(queue, position)].arrived_ns
-        while delay_ns > DELAY_EDGES_NS[bucket]:
+    if start == stop:
+        return 0.0
+    bucket, newer = 0, stop  # delays only grow towards the head, so each bucket is one stretch
+    while newer > start:
+        while now_ns - ring[place(queue, newer - 1)].arrived_ns > DELAY_EDGES_NS[bucket]:
             bucket += 1
-        queue.totals.delays[bucket] += 1
-        total_ns += delay_ns
-        late += delay_ns > queue.settings.deadline_ns
-    queue.totals.late += late
+        older = _search(ring, queue, start, newer, now_ns - DELAY_EDGES_NS[bucket])
+        queue.totals.delays[bucket] += newer - older
+        newer = older
+    late_before_ns = now_ns - queue.settings.deadline_ns
+    queue.totals.late += _search(ring, queue, start, stop, late_before_ns) - start
+    total_ns = 0.0
+    while start < stop:
+        run, part_ns = ring[_run(queue, start, min(stop - start, _SUMMED_AT_ONCE))], 0
+        for index in range(len(run)):
+            part_ns += now_ns - run[index].arrived_ns
+        total_ns, start = total_ns + part_ns, start + len(run)
     return total_ns
+
+
+@kernel
+def _run(queue: Queue, position: int, most: int) -> slice:
+    """Up to `most` places from `position` that lie side by side, so that a loop can be quick."""
+    start = place(queue, position)
+    return slice(start, min(start + most, queue.base + queue.mask + 1))
+
+
+@kernel
+def _search(ring: Ring, queue: Queue, low: int, high: int, time_ns: int) -> int:
+    """The first position from `low` whose packet arrived at `time_ns` or later, or else `high`."""
+    if low == high or ring[place(queue, low)].arrived_ns >= time_ns:
+        return low
+    while low < high:
+        middle = (low + high) >> 1
+        if ring[place(queue, middle)].arrived_ns < time_ns:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel
+def _cost(counts_bytes: bool, overhead: int, size: int) -> int:
+    return max(1, size + overhead) if counts_bytes else 1

@@ -1,6 +1,9 @@
 """The ways to share out a slot that is too small for the backlog.
 
 Each adds to the plan until no capacity is unplanned, and may assume that packets outlast it.
+
+`edf` and `headroom` are stated packet by packet, but need not be run that way. If every class could
+have `stride` more packets, the one whose last would come soonest is sure to get all of its own.
 """
 
 import math
@@ -23,15 +26,15 @@ def strict(core: Core, ring: Ring) -> None:
 def edf(core: Core, ring: Ring) -> None:
     """The packet whose deadline is earliest. Classes without one go last, oldest packet first."""
     while core.unplanned > 0:
-        best, earliest_ns = -1, 0
+        stride, best, earliest_ns = _stride(core), -1, 0
         for index in range(core.classes):
             queue = core.queues[index]
             if wanted(queue):
-                arrived_ns = ring[place(queue, queue.plan.packets)].arrived_ns
-                due_ns = arrived_ns + queue.settings.deadline_ns
+                last = queue.plan.packets + min(stride, wanted(queue)) - 1
+                due_ns = ring[place(queue, last)].arrived_ns + queue.settings.deadline_ns
                 if best < 0 or due_ns < earliest_ns:
                     best, earliest_ns = index, due_ns
-        take_one(core, ring, core.queues[best])
+        _take_stride(core, ring, core.queues[best], stride)
 
 
 @kernel
@@ -42,6 +45,8 @@ def drr(core: Core, ring: Ring) -> None:
         queue.plan.deficit -= take_within(core, ring, queue, queue.plan.deficit)
         if core.unplanned <= 0:
             return
+        if core.planned_turn == 0:
+            _skip_rounds(core, ring)
         core.planned_turn = (core.planned_turn + 1) % core.classes
         queue = core.queues[core.planned_turn]
         if wanted(queue):
@@ -53,14 +58,14 @@ def headroom(core: Core, ring: Ring) -> None:
     """All of the top class; then, packet by packet, the class nearest to overflowing."""
     take_all(core, ring, core.queues[0])
     while core.unplanned > 0:
-        best, least = 0, math.inf
+        stride, best, least = _stride(core), 0, math.inf
         for index in range(1, core.classes):
             queue = core.queues[index]
             if wanted(queue):
-                room = _free_packets(queue) - queue.mean_arrivals
+                room = _free_packets(queue) + (min(stride, wanted(queue)) - 1) - queue.mean_arrivals
                 if room < least:
                     best, least = index, room
-        take_one(core, ring, core.queues[best])
+        _take_stride(core, ring, core.queues[best], stride)
 
 
 @kernel
@@ -88,6 +93,37 @@ def by_weight(core: Core, ring: Ring) -> None:
             if wanted(core.queues[index]) and core.queues[index].plan.deficit > most:
                 best, most = index, core.queues[index].plan.deficit
         core.queues[best].plan.deficit -= take_one(core, ring, core.queues[best])
+
+
+@kernel
+def _stride(core: Core) -> int:
+    stride: int = 1 if core.counts_bytes else max(1, core.unplanned // core.classes)
+    return stride
+
+
+@kernel
+def _take_stride(core: Core, ring: Ring, queue: Queue, stride: int) -> None:
+    if stride == 1:
+        take_one(core, ring, queue)
+    else:
+        take_within(core, ring, queue, float(stride))
+
+
+@kernel
+def _skip_rounds(core: Core, ring: Ring) -> None:
+    """Play at once all the rounds of deficit round robin that are sure to be completed."""
+    spare, each_round = float(core.unplanned - 1), 0.0
+    for index in range(core.classes):
+        queue = core.queues[index]
+        if wanted(queue):
+            spare -= max(0.0, queue.plan.deficit)
+            each_round += queue.settings.quantum
+    rounds = math.floor(spare / each_round)
+    for index in range(core.classes if rounds > 0 else 0):
+        queue = core.queues[index]
+        if wanted(queue):
+            queue.plan.deficit += rounds * queue.settings.quantum
+            queue.plan.deficit -= take_within(core, ring, queue, queue.plan.deficit)
 
 
 @kernel

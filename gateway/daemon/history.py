@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gateway.catalog import Candidate
 from gateway.config import Config
-from gateway.core.records import Core, Records
+from gateway.core.records import Records
 from gateway.errors import GatewayError
 from gateway.jit import kernel
 from gateway.policy.loading import Policy, policy_name
@@ -16,14 +16,12 @@ from gateway.traces.recording import Header, Recording
 
 _MAX_BYTES = 256 << 20
 _MOST = 0xFFFF_FFFF
-_GUESSED = 1 << 16  # in `flags`, above a bit for each class that was blocked
 
 
 def row_type(config: Config) -> np.dtype[np.void]:
     by_class = "u4", (len(config.classes),)
-    return np.dtype(
-        [("capacity", "f4"), ("flags", "u4"), ("packets", *by_class), ("bytes", *by_class)]
-    )
+    flags = [("guessed", "u4"), ("blocked", "u2"), ("refused", "u2")]  # the last two, a bit a class
+    return np.dtype([("capacity", "f4"), *flags, ("packets", *by_class), ("bytes", *by_class)])
 
 
 def slots_kept(config: Config) -> int:
@@ -35,21 +33,21 @@ def slots_kept(config: Config) -> int:
 class History:
     """A ring that the slot loop writes, and that any thread may copy without holding it up."""
 
-    def __init__(self, config: Config, core: Core) -> None:
-        self._core = core
+    def __init__(self, config: Config, cores: Records) -> None:
+        self._cores = cores
         self._rows = np.zeros(slots_kept(config), row_type(config))
         self._words: NDArray[np.uint32] = self._rows.view(np.uint32).reshape(
             len(self._rows), self._rows.itemsize // 4
         )
         self._count = 0
-        _write(core, np.zeros(1, self._rows.dtype), 0, 0.0, 0)  # loads the kernel
+        _write(cores, np.zeros(1, self._rows.dtype), 0, 0.0, 0, False)  # loads the kernel
 
     def add(self, slot: int, capacity: float, blocked: int, guessed: bool) -> None:
         """Note the slot that is ending. Those skipped before it had no arrivals or capacity."""
         if kept := len(self._rows):
             if slot > self._count:
                 self._words[np.arange(max(self._count, slot - kept), slot) % kept] = 0
-            _write(self._core, self._rows, slot % kept, capacity, blocked | guessed * _GUESSED)
+            _write(self._cores, self._rows, slot % kept, capacity, blocked, guessed)
             self._count = slot + 1
 
     def recording(self, config: Config, policy: Policy, minutes: float | None) -> Recording:
@@ -62,8 +60,9 @@ class History:
         # As plain words, numpy copies without the GIL. The loop may overwrite the oldest meanwhile.
         first, last = start % kept, start % kept + end - start
         words = np.concatenate([self._words[first:last], self._words[: max(0, last - kept)]])
-        rows = words[min(max(0, self._count - kept - start), len(words) - 1) :]
-        classes = len(config.classes)
+        spoilt = min(max(0, self._count - kept - start), len(words) - 1)
+        rows = words[spoilt:].ravel().view(self._rows.dtype)
+        bits = (1 << np.arange(len(config.classes))).astype(np.uint16)
         header = Header(
             ended=datetime.now(UTC).isoformat(timespec="seconds"),
             slot_ms=config.slot_ms,
@@ -75,18 +74,23 @@ class History:
         return Recording(
             header,
             Candidate(header.policy, getattr(policy, "content", None)),
-            packets=rows[:, 2 : 2 + classes],
-            bytes=rows[:, 2 + classes :],
-            blocked=rows[:, 1:2] & (1 << np.arange(classes, dtype=np.uint32)) != 0,
-            capacity=rows[:, 0].view(np.float32),
-            guessed=rows[:, 1] & _GUESSED != 0,
+            packets=rows["packets"],
+            bytes=rows["bytes"],
+            blocked=rows["blocked"][:, None] & bits != 0,
+            refused=rows["refused"][:, None] & bits != 0,
+            capacity=rows["capacity"],
+            guessed=rows["guessed"] != 0,
         )
 
 
 @kernel
-def _write(core: Core, rows: Records, place: int, capacity: float, flags: int) -> None:
-    row = rows[place]
-    row.capacity, row.flags = capacity, flags
+def _write(
+    cores: Records, rows: Records, place: int, capacity: float, blocked: int, guessed: bool
+) -> None:
+    core, row = cores[0], rows[place]
+    row.capacity, row.blocked, row.guessed, row.refused = capacity, blocked, guessed, 0
     for index in range(core.classes):
-        row.packets[index] = min(core.queues[index].slot.offered, _MOST)
-        row.bytes[index] = min(core.queues[index].slot.offered_bytes, _MOST)
+        queue = core.queues[index]
+        row.packets[index] = min(queue.slot.offered, _MOST)
+        row.bytes[index] = min(queue.slot.offered_bytes, _MOST)
+        row.refused |= (queue.slot.refused and queue.packets > 0 and capacity > 0) << index

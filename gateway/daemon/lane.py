@@ -81,14 +81,11 @@ class Lane:
             self.paused = False
         return sent
 
-    def retune(self, peak_capacity: float) -> None:
-        """Follow the scheduler's configuration, and a link with another top rate."""
-        config = self._scheduler.config
-        self._settings = config.classes[self.index]
+    def retune(self) -> None:
+        """Follow the scheduler's configuration."""
+        self._settings = self._scheduler.config.classes[self.index]
         self._blocks = self._settings.when_full == "block"
         self.paused = False
-        self.egress.mark = sizing.send_mark(config, self._settings, peak_capacity)
-        self.egress.tidy()
 
     @property
     def intake_packets(self) -> int:

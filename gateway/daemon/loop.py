@@ -25,7 +25,7 @@ class SlotLoop:
         self.scheduler, self.link, self.lanes, self.uplink = scheduler, link, lanes, uplink
         self.lateness = Timings()
         self.inference = Timings()
-        self.history = History(scheduler.config, scheduler.core)
+        self.history = History(scheduler.config, scheduler.cores)
         self._number, self._is_cut = -1, False
         self._slot_ns = scheduler.config.slot_ns
         self._origin_ns = self._slot_end_ns = self._tidy_ns = 0
@@ -62,7 +62,7 @@ class SlotLoop:
         link.retune(config)
         self._size_uplink()
         for lane in self.lanes:
-            lane.retune(link.peak)
+            lane.retune()
 
     def _start_slot(self) -> None:
         now_ns = monotonic_ns()
@@ -87,7 +87,7 @@ class SlotLoop:
         if now_ns >= self._tidy_ns:
             self._tidy_ns = now_ns + _TIDY_NS
             for lane in self.lanes:
-                lane.egress.tidy()
+                lane.egress.is_ready()  # frees what departed consumers held
 
     def _open(self, now_ns: int) -> list[int]:
         link, uplink = self.link, self.uplink
@@ -127,23 +127,22 @@ class SlotLoop:
 
     def _wait(self, timeout_ns: int) -> None:
         """Wait for a message, for a consumer that refused to have room, or for the timeout."""
-        watched = []
+        watched, urgent = [], [self.uplink.descriptor] if self.uplink else []
         eager = self.scheduler.can_send_early
         for lane in self.lanes:
             if not lane.unread:
                 watched.append(lane.ingress.descriptor)
             elif not lane.paused:
                 timeout_ns = 0
-            if lane.refused and eager:
-                watched.append(lane.egress.descriptor)
-        acks = [self.uplink.descriptor] if self.uplink else []
+            if lane.refused and self.scheduler.has_capacity:
+                urgent.append(lane.egress.descriptor)
         if self.uplink and self.uplink.unread:
             self.uplink.listen(monotonic_ns())
         if timeout_ns > 0 and not eager and not self.scheduler.is_empty:
-            select.select(acks, (), (), min(timeout_ns, self._nap_ns) / 1e9)
+            select.select(urgent, (), (), min(timeout_ns, self._nap_ns) / 1e9)
             timeout_ns = 0
         # Unlike ZeroMQ's own poll, `select` does not round its timeout to milliseconds.
-        ready = select.select(watched + acks, (), (), max(0, timeout_ns) / 1e9)[0]
+        ready = select.select(watched + urgent, (), (), max(0, timeout_ns) / 1e9)[0]
         if self.uplink and self.uplink.descriptor in ready:
             self.uplink.listen(monotonic_ns())
         for lane in self.lanes:

@@ -13,6 +13,7 @@ from gateway.traces.recording import read_recording
 from gateway.traces.table import Column, is_date, is_time, open_text, read_table, words
 
 _MAHIMAHI_BYTES = 1_500
+_LONG_GAP_SECONDS = 300
 _MAX_BYTES_PER_SECOND = 125e9
 
 
@@ -82,6 +83,10 @@ def _from_table(file: Path, heading: str, unit: RateUnit, slot_ms: float) -> Cap
         raise Unusable(f"{column.heading!r} needs rates at two times or more, and not all zero")
     means = np.bincount(groups, rates[known]) / np.bincount(groups)
     steps = np.append(np.diff(starts), np.median(np.diff(starts)))
+    if steps.max() > max(_LONG_GAP_SECONDS, 100 * steps[-1]):
+        row = int(np.flatnonzero(known)[(groups == steps.argmax()).argmax()])
+        gap = f"is followed by no rate for {steps.max():,.0f} s, which could be anything"
+        raise column.fault(row, f"{gap}; cut the file there, or add rows")
     times, carried = (np.concatenate([[0], each.cumsum()]) for each in (steps, steps * means))
     return CapacityTrace(1000 * times, carried, slot_ms)
 

@@ -19,8 +19,8 @@ Packet = tuple[int, int, int, bytes]
 
 _MAX_RECORD_BYTES = 16 << 20
 # By link type: where the ethertype is, if there is one, and where the payload starts.
-_LINKS = {1: (12, 14), 113: (14, 16), 276: (0, 20), 0: (None, 4), 108: (None, 4), 9: (None, 4)}
-_LINKS |= dict.fromkeys((12, 14, 101, 228, 229), (None, 0))  # bare IP
+LINKS = {1: (12, 14), 113: (14, 16), 276: (0, 20), 0: (None, 4), 108: (None, 4), 9: (None, 4)}
+LINKS |= dict.fromkeys((12, 14, 101, 228, 229), (None, 0))  # bare IP
 _VLAN = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")
 _BEFORE_IP = {b"\x08\x00": 0, b"\x86\xdd": 0, b"\x88\x64": 8}  # IPv4, IPv6, PPPoE
 _HAVE_PORTS = (dpkt.ip.IP_PROTO_TCP, dpkt.ip.IP_PROTO_UDP, dpkt.ip.IP_PROTO_SCTP)
@@ -59,9 +59,9 @@ def packets(file: Path) -> Iterator[Packet]:
 
 def marks(link: int, frame: bytes) -> tuple[int, int, int]:
     """A packet's DSCP, source port and destination port, with -1 for any that it has not got."""
-    if link not in _LINKS:
+    if link not in LINKS:
         return -1, -1, -1
-    ethertype, start = _LINKS[link]
+    ethertype, start = LINKS[link]
     if ethertype is not None:
         while (kind := frame[ethertype : ethertype + 2]) in _VLAN:
             ethertype, start = start + 2, start + 4

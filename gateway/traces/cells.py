@@ -6,7 +6,7 @@ import numpy as np
 from dateutil import parser
 from numpy.typing import NDArray
 
-from gateway.traces.files import check_span
+from gateway.traces.files import Unusable, check_span
 from gateway.traces.table import Column, Table, is_date, is_time, time_unit
 
 Values = NDArray[np.float64]
@@ -28,7 +28,7 @@ _SPELLINGS = {
 _CLOCK = re.compile(
     r"(?:(?P<date>.*?)[\sT_,-]+)?(?P<h>\d\d?)(?P<mark>[:.])(?P<m>[0-5]\d)"
     r"(?:(?P=mark)(?P<s>[0-6]\d(?:[.,]\d+)?))?\s*(?P<half>[AaPp][Mm])?"
-    r"\s*(?:[A-Z]{1,5})?(?:(?P<sign>[+-])(?P<zone_h>\d\d):?(?P<zone_m>\d\d)?)?",
+    r"\s*(?P<zone>[A-Z]{1,5})?(?:(?P<sign>[+-])(?P<zone_h>\d\d):?(?P<zone_m>\d\d)?)?",
     re.ASCII,
 )
 _DAY = 86_400
@@ -57,11 +57,23 @@ def numbers(table: Table, column: Column, whole: bool = False) -> Values:
 
 def times(table: Table) -> Values:
     """Each row's seconds since the earliest. They may go slightly backward."""
-    column, dates = _time_column(table), table.matching(is_date)
+    # Exports often have several times. A bare "elapsed" or "t" is one only if there is no other.
+    found = table.matching(is_time)
+    found = [each for each in found if "time" in each.heading.lower()] or found
+    first, *others = (_seconds(table, column) for column in found)
+    for column, other in zip(found[1:], others, strict=True):
+        if np.abs(other - first).max() > 1:
+            raise Unusable(
+                f"{found[0].heading!r} and {column.heading!r} give different times; remove one"
+            )
+    return max([first, *others], key=lambda seconds: len(np.unique(seconds)))
+
+
+def _seconds(table: Table, column: Column) -> Values:
     if not _CLOCK.fullmatch(column.cells[0]) or _SPELLINGS["."][0].fullmatch(column.cells[0]):
         seconds = _counted(table, column)
     else:
-        seconds = _by_clock(column, dates[0] if dates else None)
+        seconds = _by_clock(column, next(iter(table.matching(is_date)), None))
     seconds = np.asarray(seconds - seconds.min()).round(6)
     check_span(seconds.max())
     check_order(column, seconds[::-1] if (np.diff(seconds) <= 0).all() else seconds)
@@ -84,11 +96,6 @@ def check_order(column: Column, seconds: Values) -> None:
     )
 
 
-def _time_column(table: Table) -> Column:
-    """Exports often have several. Any will do, and a count of seconds is the least ambiguous."""
-    return min(table.matching(is_time), key=lambda column: ":" in column.cells[0])
-
-
 def _counted(table: Table, column: Column) -> Values:
     values = numbers(table, column)
     column.require(np.isfinite(values), "a time")
@@ -105,7 +112,7 @@ def _counted(table: Table, column: Column) -> Values:
 
 
 def _by_clock(column: Column, dates: Column | None) -> Values:
-    seconds, days = np.empty(len(column.cells)), []
+    seconds, days, zones = np.empty(len(column.cells)), [], set()
     for row, cell in enumerate(column.cells):
         found = _CLOCK.fullmatch(cell)
         if not found or int(found["h"]) > 23:
@@ -119,6 +126,10 @@ def _by_clock(column: Column, dates: Column | None) -> Values:
         if found["sign"]:
             zone = 60 * int(found["zone_h"]) + int(found["zone_m"] or 0)
             minutes += zone if found["sign"] == "-" else -zone
+        else:
+            zones.add("UTC" if found["zone"] in ("Z", "GMT", None) else found["zone"])
+            if len(zones) > 1:
+                raise column.fault(row, "changes time zone; save the times in UTC")
         seconds[row] = 60 * minutes + float((found["s"] or "0").replace(",", "."))
         days.append(found["date"] or (dates.cells[row] if dates else ""))
     if not any(days):
@@ -171,6 +182,10 @@ def _likelier(table: Table, column: Column, readings: dict[str, Values], whole: 
     for other in table.columns:
         if len(marks := _marks(other)) == 1:
             return marks
-    if table.separator != ";" and not any("," in cell for cell in column.cells):
+    # "1.500" beside "900" may be thousands. If every cell has its point, that is a fixed format.
+    plain = table.separator == "," or (
+        table.separator != ";" and all("." in c for c in column.cells)
+    )
+    if plain and not any("," in cell for cell in column.cells):
         return ["."]
     return list(readings)

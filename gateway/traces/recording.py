@@ -27,6 +27,7 @@ _ARRAYS = {
     "packets": (np.uint32, True),
     "bytes": (np.uint32, True),
     "blocked": (np.bool_, True),
+    "refused": (np.bool_, True),
     "capacity": (np.float32, False),
     "guessed": (np.bool_, False),
 }
@@ -51,6 +52,7 @@ class Recording:
     packets: NDArray[np.uint32]  # offered to each class, whether or not they were kept
     bytes: NDArray[np.uint32]
     blocked: NDArray[np.bool_]  # its producers were made to wait, so they may have had more
+    refused: NDArray[np.bool_]  # its consumer was away or full, which a replay leaves out
     capacity: NDArray[np.float32]  # in the header's unit
     guessed: NDArray[np.bool_]  # a measured link was not full, so it may have carried more
 

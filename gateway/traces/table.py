@@ -18,6 +18,7 @@ Matcher = Callable[[str], bool]
 _MAX_BYTES = 1 << 30
 _SEPARATORS = ",;\t| "
 _SUMMARIES = frozenset(["total", "totals", "grand total", "sum", "average", "mean"])
+_HEADING_CHARACTERS = 100_000
 _HEADING_LINES = 100  # that are searched for the headings
 _TIME_UNIT = r"(?P<unit>[mnuµμ]?s|secs?|(?:milli|micro|nano)?seconds)"
 _TIME = re.compile(
@@ -129,7 +130,9 @@ def _find_headings(top: list[str], needed: Mapping[str, Matcher]) -> tuple[str, 
     """The separator, the number of lines down to the headings, and the headings."""
     widest: list[str] = []
     for separator, (number, line) in itertools.product(_SEPARATORS, enumerate(top, 1)):
-        for _, row in _rows([line.lstrip("#")], separator, number - 1):
+        for row in csv.reader(
+            [line.lstrip("#")[:_HEADING_CHARACTERS]], delimiter=separator, skipinitialspace=True
+        ):
             headings = [cell.strip() for cell in row]
             if all(any(map(matcher, headings)) for matcher in needed.values()):
                 return separator, number, headings
@@ -142,13 +145,12 @@ def _find_headings(top: list[str], needed: Mapping[str, Matcher]) -> tuple[str, 
     raise Unusable(f"no row of headings has {' and '.join(missing or needed)}{found}")
 
 
-def _rows(
-    lines: Iterator[str] | list[str], separator: str, above: int
-) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _rows(lines: Iterator[str], separator: str, above: int) -> Iterator[tuple[int, list[str]]]:
+    reader, done = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 0
     try:
         for row in reader:
+            done = reader.line_num
             if any(row) and "".join(row).strip() and not row[0].startswith("#"):
                 yield above + reader.line_num, row
     except csv.Error as error:
-        raise Unusable(f"line {above + reader.line_num}: {error}; is a quote unclosed?") from None
+        raise Unusable(f"line {above + done + 1}: {error}; is a quote unclosed?") from None

@@ -2,6 +2,7 @@
 
 import re
 from array import array
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -130,6 +131,11 @@ def _from_recording(file: Path, names: list[str], slot_ms: float) -> Split:
                 f"{name} made its producers wait in {share:.1%} of slots, so its arrivals, "
                 "and its loss under any policy, are lower bounds"
             )
+        if share := recording.refused[:, column].mean():
+            notes.append(
+                f"{name}'s consumer was away or full in {share:.1%} of slots; no policy can help "
+                "that, so the replay leaves it out, and loses less than the daemon did"
+            )
     others = [column for column, name in enumerate(recorded) if name not in names]
     return Split(classes, recording.seconds, int(recording.packets[:, others].sum()), notes)
 
@@ -139,6 +145,7 @@ def _from_capture(file: Path, claims: list[Filter]) -> _Packets:
 
     by_dscp, by_port = _owners(claims)
     times_ns, sizes, owners, notes = array("q"), array("I"), array("B"), []
+    foreign: Counter[int] = Counter()
     first_ns, most_ns = None, MAX_SPAN_SECONDS * 10**9
     try:
         for time_ns, size, link, frame in capture.packets(file):
@@ -147,12 +154,18 @@ def _from_capture(file: Path, claims: list[Filter]) -> _Packets:
                 check_span(abs(time_ns - first_ns) / 1e9)
             if size > MAX_PACKET_BYTES:
                 raise Unusable(f"the capture is damaged at packet {len(sizes) + 1:,}")
+            if claims and link not in capture.LINKS:
+                foreign[link] += 1
             dscp, source, destination = capture.marks(link, frame) if claims else (-1, -1, -1)
             owners.append(min(by_dscp[dscp], by_port[source], by_port[destination]))
             times_ns.append(time_ns - first_ns)
             sizes.append(size)
     except capture.CutShort:
         notes.append("it ends in the middle of a packet, which is left out")
+    notes += [
+        f"{count:,} packets have link type {link}, in which no DSCP or port can be found"
+        for link, count in foreign.items()
+    ]
     return _Packets(np.asarray(times_ns), np.asarray(sizes), np.asarray(owners), notes)
 
 
@@ -181,6 +194,8 @@ def _from_table(file: Path, claims: list[Filter]) -> _Packets:
     owners = np.full(len(sizes), len(claims), np.uint8)
     for matcher, owner_of in zip((is_dscp, is_port), _owners(claims), strict=True):
         for column in table.matching(matcher):
+            several = np.array(["," in cell for cell in column.cells])
+            column.require(~several, "one value; export with tshark's -E occurrence=f")
             values = np.nan_to_num(cells.numbers(table, column, whole=True), nan=-1)
             column.require((values >= -1) & (values < len(owner_of) - 1), "in range")
             owners = np.minimum(owners, np.array(owner_of, np.uint8)[values.astype(int)])

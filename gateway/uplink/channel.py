@@ -10,8 +10,10 @@ from gateway.jit import kernel
 from gateway.scheduler import Scheduler
 from gateway.uplink.protocol import Packets, Piece
 from gateway.uplink.sender import Sender, Unacknowledged
-from gateway.wire.batch import FULL_BYTES
 from gateway.wire.spool import Spool, reach
+
+# Only whole messages are acknowledged, so a large one would look like a dead connection.
+_MESSAGE_BYTES = 16 << 10
 
 
 @dataclass
@@ -28,7 +30,7 @@ class Channel:
     """Packets that were sent = `acknowledged` + `expired` + those still unacknowledged."""
 
     def __init__(self, sender: Sender, scheduler: Scheduler, index: int) -> None:
-        self.descriptor, self.mark = sender.descriptor, 0
+        self.descriptor = sender.descriptor
         self.acknowledged = self.expired = self.resent = 0
         self.delays = np.zeros(len(DELAY_EDGES_NS), np.int64)  # from received to acknowledged
         self.delay_ns = _count_delays(self.delays, np.zeros(0, np.int64), 0)
@@ -41,9 +43,6 @@ class Channel:
     def is_ready(self) -> bool:
         return self._sender.has_room and not self._sender.stalled >> self._index & 1
 
-    def tidy(self) -> None:
-        """There are no consumers here to clear up after."""
-
     def send(self, spool: Spool, count: int) -> int:
         """Carry out the plan, all of it: `count` packets, and then any part of the next."""
         paid = self._scheduler.planned_part(self._index)
@@ -52,7 +51,7 @@ class Channel:
         now_ns = monotonic_ns()
         arrivals_ns = self._scheduler.arrivals(self._index, count + (paid > 0), now_ns)
         # Several messages a slot give the estimator several acknowledgements.
-        most = self._scheduler.piece_bytes if self._sender.estimator else FULL_BYTES
+        most = min(self._scheduler.piece_bytes if self._sender.estimator else NEVER, _MESSAGE_BYTES)
         done = 0
         if self._begun and count:
             self._send_pieces(self._begun, len(self._begun.content), most, now_ns)
@@ -60,10 +59,13 @@ class Channel:
             self._begun, done = None, 1
         while done < count:
             content, packets, size = spool.take(count - done, most)
-            message = Packets(self._index, self._sender.next_serial(), content)
-            units = max(packets, size + packets * self._overhead)
             own_ns = arrivals_ns[done : done + packets]
-            self._sender.send(Unacknowledged(message, units, own_ns), now_ns)
+            if len(content) > 2 * _MESSAGE_BYTES:
+                self._send_pieces(_Begun(content, own_ns), len(content), _MESSAGE_BYTES, now_ns)
+            else:
+                message = Packets(self._index, self._sender.next_serial(), content)
+                units = max(packets, size + packets * self._overhead)
+                self._sender.send(Unacknowledged(message, units, own_ns), now_ns)
             done += packets
         if paid:
             begun = self._begun = self._begun or _Begun(spool.take(1, 1)[0], arrivals_ns[count:])

@@ -15,7 +15,8 @@ from gateway.config.values import MAX_PACKET_BYTES, Name
 
 VERSION = 1
 SILENCE_SECONDS = 3.0  # after which either end takes the other for gone
-MAX_WIRE_BYTES = MAX_PACKET_BYTES + (1 << 20)  # of a packet with its frame headers, or a message
+MAX_WIRE_BYTES = MAX_PACKET_BYTES + (1 << 20)  # of a packet, with its frame headers
+MAX_MESSAGE_BYTES = 1 << 20
 
 PROMPT = b""  # from the receiver, on a new connection or to a peer that it does not know
 PING = b"?"

@@ -15,6 +15,7 @@ from gateway.config.receiver import ReceiverConfig
 from gateway.uplink import protocol
 from gateway.uplink.delivery import Delivery, Stream
 from gateway.uplink.protocol import Ack, Hello, Packets, Piece, Refusal, Refused
+from gateway.wire import sizing
 from gateway.wire.doorman import Doorman
 from gateway.wire.egress import Egress
 from gateway.wire.sockets import Sockets
@@ -23,7 +24,6 @@ log = logging.getLogger(__name__)
 
 MAX_SITES = 1_000
 
-_SEND_MARK = 4_096
 _READ_MARK = 256
 _MOST_READS = 64  # between deliveries
 _SESSIONS_KEPT = 4
@@ -62,7 +62,7 @@ class Receiver:
         for each in config.classes:
             if each.egress not in shared:
                 watch = partial(doorman.watch, each.egress)
-                socket = sockets.open(zmq.PUSH, each.egress, _SEND_MARK, watch)
+                socket = sockets.open(zmq.PUSH, each.egress, sizing.delivery_mark(config), watch)
                 shared[each.egress] = Delivery(Egress(socket, each.framing_out), each.framing_out)
             self.deliveries[each.name] = shared[each.egress]
         self._outlets = list(shared.values())
@@ -88,7 +88,7 @@ class Receiver:
 
     def _prepare(self, socket: zmq.Socket[bytes]) -> None:
         socket.probe_router = True  # greets each new connection with `PROMPT`
-        socket.maxmsgsize = protocol.MAX_WIRE_BYTES
+        socket.maxmsgsize = protocol.MAX_MESSAGE_BYTES
         self._doorman.watch(self._config.listen, socket)
 
     def _is_readable(self) -> bool:

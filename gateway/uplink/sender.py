@@ -66,7 +66,7 @@ class Sender:
             site=config.uplink.site, session=secrets.token_hex(8), classes=config.names
         ).encode()
         self._entries: deque[Unacknowledged] = deque()
-        self._serial = 0
+        self._serial = self._fruitless = 0
         self._heard = self._spoke = self._greeted = self._next_hello = math.inf
         self._logged = ""
 
@@ -136,6 +136,7 @@ class Sender:
         if now - self._heard > protocol.SILENCE_SECONDS:
             self.listen(now_ns)  # it may be this process that was stalled
         if now - self._heard > self._patience:
+            self._fruitless += self.problem is None and bool(self._entries)
             self._go_down("no answer; check the link, the address, and both ends' keys")
             with contextlib.suppress(zmq.ZMQError):  # ZeroMQ forgets one whose handshake failed
                 self._socket.disconnect(self.endpoint.address)
@@ -152,8 +153,11 @@ class Sender:
 
     @property
     def _patience(self) -> float:
-        """A handshake takes up to five round trips, and one by satellite is over half a second."""
-        return protocol.SILENCE_SECONDS * (1 if self.problem is None else 2)
+        """Longer for a handshake, which takes five round trips, and on a link so slow that earlier
+        connections were given up before a single message had crossed.
+        """
+        factor: int = 2 if self.problem else 2 ** min(max(0, self._fruitless - 1), 3)
+        return protocol.SILENCE_SECONDS * factor
 
     def _acknowledge(self, ack: Ack, now_ns: int) -> None:
         now, count = now_ns / 1e9, 0
@@ -162,7 +166,7 @@ class Sender:
             self.unacknowledged_bytes -= len(entry.message.content)
             self.owners[entry.message.channel].acknowledge(entry, now_ns)
             self.round_trip, count = now - entry.sent, count + 1
-        self.stalled = ack.stalled
+        self.stalled, self._fruitless = ack.stalled, 0 if count else self._fruitless
         if self.problem is not None:
             if self._greeted <= now:
                 self._resume(now_ns)

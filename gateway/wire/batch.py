@@ -3,7 +3,7 @@
 from gateway.jit import kernel
 from gateway.wire.spool import WORD, Bytes, Cursors, append, copy, set_word, word_at
 
-# A frame that the gateway sends is closed once it reaches this size.
+# A frame that the gateway sends stays within this size, unless it holds just one packet.
 FULL_BYTES = 256 << 10
 
 

@@ -8,9 +8,10 @@ import numpy as np
 import zmq
 
 from gateway.config.host import Framing
+from gateway.core.records import Records
 from gateway.jit import kernel, viewing_kernel
 from gateway.wire import batch, libzmq
-from gateway.wire.spool import MORE, WORD, Bytes, Cursors, Spool, address, move_head, reach, word_at
+from gateway.wire.spool import MORE, WORD, Bytes, Spool, address, move_head, reach, word_at
 
 _EINTR = errno.EINTR
 _POLLOUT, _EVENTS = int(zmq.POLLOUT), int(zmq.EVENTS)
@@ -23,35 +24,27 @@ class Egress:
     def __init__(self, socket: zmq.Socket[bytes], framing: Framing) -> None:
         self.socket = socket
         self.descriptor = socket.fileno()
-        self.mark = socket.sndhwm
         self._handle = socket.underlying
         self._send = _send_batches if framing == "batch" else _send_plain
         empty = Spool(1)
         for send in _send_plain, _send_batches:  # both, so that any run fills the kernel cache
-            send(self._handle, empty.at, empty.data, 0, _NO_LABEL)
+            send(self._handle, empty.cursors, empty.data, 0, _NO_LABEL)
 
     def send(self, spool: Spool, count: int, label: Bytes = _NO_LABEL) -> int:
         """Offer `count` packets from the head. Returns how many ZeroMQ took, and pops those.
 
         A `label` goes before each message, as a frame of its own.
         """
-        return count and self._send(self._handle, spool.at, spool.data, count, label)
-
-    def tidy(self) -> None:
-        """Clear up after departed consumers, and give newer ones the current `mark`.
-
-        A bound socket starts each consumer with the mark that it had when it was bound.
-        """
-        self.is_ready()
-        self.socket.sndhwm = self.mark
+        return count and self._send(self._handle, spool.cursors, spool.data, count, label)
 
     def is_ready(self) -> bool:
-        """Whether a consumer has room."""
+        """Whether a consumer has room. Asking also clears up after those that have left."""
         return bool(cast(int, self.socket.get(_EVENTS)) & _POLLOUT)
 
 
 @kernel
-def _send_plain(socket: int, at: Cursors, data: Bytes, count: int, label: Bytes) -> int:
+def _send_plain(socket: int, cursors: Records, data: Bytes, count: int, label: Bytes) -> int:
+    at = cursors[0]
     for sent in range(count):
         if not _send_label(socket, label):
             return sent
@@ -89,7 +82,8 @@ def _send_message(socket: int, data: Bytes, head: int, begun: bool) -> int:
 
 
 @viewing_kernel
-def _send_batches(socket: int, at: Cursors, data: Bytes, count: int, label: Bytes) -> int:
+def _send_batches(socket: int, cursors: Records, data: Bytes, count: int, label: Bytes) -> int:
+    at = cursors[0]
     message, sent = address(at.message, 0), 0
     while sent < count:
         packets, end, _ = reach(data, at.head, count - sent, batch.FULL_BYTES)

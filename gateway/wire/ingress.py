@@ -9,7 +9,7 @@ import numpy as np
 import zmq
 
 from gateway.config.host import Framing
-from gateway.core.records import Drop, Ints
+from gateway.core.records import Drop, Ints, Records
 from gateway.jit import kernel, viewing_kernel
 from gateway.wire import batch, libzmq
 from gateway.wire.spool import (
@@ -62,7 +62,7 @@ class Ingress:
         self._spool = spool
         batched = framing == "batch"
         fields = (socket.underlying, batched, 1 if batched else max_frames, max_bytes, 0, 0)
-        self._reader = np.array([fields], _READER)[0]
+        self._reader = np.array([fields], _READER)
         self.read(packets=0)  # loads the kernel now, and not in mid-slot
 
     def read(self, packets: int = MAX_ARRIVALS, size: int = READ_BYTES) -> tuple[Ints, int]:
@@ -71,7 +71,7 @@ class Ingress:
         If there were none, it first reads until it has `packets` packets or `size` bytes.
         """
         spool = self._spool
-        count, stop = _read(self._reader, spool.at, spool.data, packets, size)
+        count, stop = _read(self._reader, spool.cursors, spool.data, packets, size)
         return spool.sizes[:count], stop
 
     def hang_up(self, connects: bool) -> None:
@@ -81,7 +81,7 @@ class Ingress:
     @property
     def refusal(self) -> tuple[Drop, int]:
         """Why the last refused message was dropped, and its size."""
-        return Drop(self._reader["reason"]), int(self._reader["refused_bytes"])
+        return Drop(self._reader["reason"].item()), self._reader["refused_bytes"].item()
 
 
 def read_margin(max_bytes: int) -> int:
@@ -90,8 +90,10 @@ def read_margin(max_bytes: int) -> int:
 
 
 @kernel
-def _read(reader: Any, at: Cursors, data: Bytes, packets: int, size: int) -> tuple[int, int]:
-    stop = Stop.LIMIT.value
+def _read(
+    readers: Records, cursors: Records, data: Bytes, packets: int, size: int
+) -> tuple[int, int]:
+    reader, at, stop = readers[0], cursors[0], Stop.LIMIT.value
     if at.arrivals_start == at.tail:
         make_room(at, data)
         message = address(at.message, 0)

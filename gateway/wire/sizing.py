@@ -54,6 +54,11 @@ def send_mark(config: Config, sender: ClassConfig, peak_capacity: float) -> int:
     return max(_LEAST_SEND_MARK, 2 * burst)
 
 
+def delivery_mark(config: Host) -> int:
+    """The messages that ZeroMQ holds for each of a receiver's consumers: 256 MiB at most."""
+    return min(max(256 * MIB // config.max_packet_bytes, 8), 4_096)
+
+
 def queue_bytes(config: Config, each: ClassConfig) -> int:
     """The most memory that a class takes: its spool, and its stretch of the core's ring."""
     return spool_bytes(config, each) + 2 * each.buffer_packets * PACKET.itemsize

@@ -20,7 +20,7 @@ class Sockets:
     """The sockets of one process."""
 
     def __init__(self, config: Host) -> None:
-        self.context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self.context: zmq.Context[zmq.Socket[bytes]] = zmq.Context(io_threads=2)
         self._config = config
         self._opened: list[zmq.Socket[bytes]] = []
         self._files: list[Path] = []
@@ -32,6 +32,9 @@ class Sockets:
         socket = self.context.socket(kind)
         self._opened.append(socket)
         socket.linger = 0
+        # Looking up a name stops a ZeroMQ thread until DNS answers, so those have the second.
+        socket.affinity = 2 if endpoint.needs_lookup else 1
+        # Set once: changing it as a peer leaves makes libzmq 4.3.5 use freed memory, and crash.
         socket.sndhwm = socket.rcvhwm = mark
         socket.ipv6 = "[" in endpoint.address
         # ZeroMQ's own heartbeats lose messages on a socket that stops reading.

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.core.records import Flags, Ints
+from gateway.core.records import Flags, Ints, Records
 from gateway.errors import GatewayError
 from gateway.jit import kernel
 from gateway.wire import libzmq
@@ -28,6 +28,8 @@ _CURSORS = np.dtype(
     + [("sizes", "i8", MAX_ARRIVALS), ("message", *libzmq.MESSAGE)],
     align=True,
 )
+
+_NONE = np.zeros(0, bool)
 
 Cursors: TypeAlias = Any
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -43,47 +45,45 @@ class Spool:
             raise GatewayError(
                 f"cannot reserve {size >> 20:,} MiB for a queue; lower its buffer_bytes"
             ) from None
-        cursors = np.zeros(1, _CURSORS)
-        self.at: Cursors = cursors[0]
-        self.sizes: Ints = cursors["sizes"][0]  # as `measure` last found them
-        self.settle(np.zeros(0, bool), 0)  # loads the kernels now, and not in mid-slot
-        self.drop(0)
-        self.drop_queued()
+        self.cursors: Records = np.zeros(1, _CURSORS)  # an array, which is quicker to pass
+        self.sizes: Ints = self.cursors["sizes"][0]  # as `measure` last found them
+        self._head = self.cursors["head"]
+        self.drop(0)  # loads the kernels now, and not in mid-slot
+        _seek(self.cursors, 0, 0)
 
     def settle(self, kept: Flags, evicted: int) -> None:
         """Queue the arrivals that `kept` marks, drop those that it does not, then evict."""
-        _settle(self.at, self.data, kept, evicted)
+        _settle(self.cursors, self.data, kept, evicted)
 
     def drop(self, count: int) -> None:
         """Forget packets from the head."""
-        pop(self.at, self.data, count)
+        _settle(self.cursors, self.data, _NONE, count)
 
     def drop_queued(self) -> None:
-        move_head(self.at, self.at["queued_end"])
+        _seek(self.cursors, self.cursors["queued_end"].item(), -1)
 
     def take(self, most_packets: int, most_bytes: int) -> tuple[memoryview, int, int]:
-        """Pop packets until either limit is reached. Returns them, their number and their size."""
+        """Pop packets, as `reach` finds them. Returns them, their number and their size."""
         head = self.head
         packets, end, size = reach(self.data, head, most_packets, most_bytes)
-        move_head(self.at, end)
+        _seek(self.cursors, end, -1)
         return self.data[head:end].copy().data, packets, size
 
     @property
     def head(self) -> int:
-        return int(self.at["head"])
+        return int(self._head.item())
 
     def view(self, data: Bytes, head: int) -> None:
         """Take as the contents the packets that `data` holds from `head` on."""
-        self.data, self.at["head"] = data, head
-        self.at["queued_end"] = self.at["arrivals_start"] = self.at["tail"] = len(data)
+        self.data = data
+        _seek(self.cursors, head, len(data))
 
     def fill_blank(self, count: int, size: int) -> None:
         """Replace the contents with `count` packets of `size` zeros."""
         packets = self.data[: count * (WORD + size)].reshape(count, -1)
         packets[:] = 0
         packets[:, :WORD] = tuple(size.to_bytes(WORD, "little"))
-        self.at["head"] = 0
-        self.at["queued_end"] = self.at["arrivals_start"] = self.at["tail"] = packets.size
+        _seek(self.cursors, 0, packets.size)
 
 
 @kernel
@@ -134,11 +134,16 @@ def span(data: Bytes, start: int) -> tuple[int, int]:
 
 @kernel
 def reach(data: Bytes, head: int, most_packets: int, most_bytes: int) -> tuple[int, int, int]:
-    """Go through packets until either limit is reached. Returns their number, end and size."""
+    """Go through as many packets as the limits allow, but at least one if any is asked for.
+
+    Returns their number, where they end, and their size.
+    """
     count, end, size = 0, head, 0
-    while count < most_packets and end - head < most_bytes:
-        end, own = span(data, end)
-        count, size = count + 1, size + own
+    while count < most_packets:
+        further, own = span(data, end)
+        if count and further - head > most_bytes:
+            break
+        count, end, size = count + 1, further, size + own
     return count, end, size
 
 
@@ -177,12 +182,6 @@ def measure(at: Cursors, data: Bytes) -> int:
 
 
 @kernel
-def pop(at: Cursors, data: Bytes, count: int) -> None:
-    """Remove packets from the head."""
-    move_head(at, reach(data, at.head, count, len(data))[1])
-
-
-@kernel
 def move_head(at: Cursors, start: int) -> None:
     """With nothing queued, the head is the first arrival, which `send_early` sends from there."""
     at.head = start
@@ -201,7 +200,17 @@ def make_room(at: Cursors, data: Bytes) -> None:
 
 
 @kernel
-def _settle(at: Cursors, data: Bytes, kept: Flags, evicted: int) -> None:
+def _seek(cursors: Records, head: int, end: int) -> None:
+    """Move the head, and unless `end` is negative, make everything up to there the queue."""
+    at = cursors[0]
+    if end >= 0:
+        at.queued_end = at.arrivals_start = at.tail = end
+    move_head(at, head)
+
+
+@kernel
+def _settle(cursors: Records, data: Bytes, kept: Flags, evicted: int) -> None:
+    at = cursors[0]
     for index in range(len(kept)):
         start = at.arrivals_start
         at.arrivals_start, _ = span(data, start)
@@ -209,4 +218,4 @@ def _settle(at: Cursors, data: Bytes, kept: Flags, evicted: int) -> None:
             if at.queued_end != start:
                 copy(data, at.queued_end, data, start, at.arrivals_start - start)
             at.queued_end += at.arrivals_start - start
-    pop(at, data, evicted)
+    move_head(at, reach(data, at.head, evicted, len(data))[1])

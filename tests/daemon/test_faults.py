@@ -1,6 +1,7 @@
 """Bad policies, floods, absent peers, stalls and full disks, under a real daemon."""
 
 import math
+import os
 import re
 import resource
 import signal
@@ -191,3 +192,16 @@ def test_a_connecting_endpoint_tries_again_after_a_failed_handshake(site):
         gateway.await_metric("disconnects_total", 1)
     gateway.producer().send(b"kept")
     assert gateway.consumer().recv() == b"kept"
+
+
+def test_consumers_that_come_and_go_cannot_crash_it(site):
+    """Freed memory is overwritten here, so that any use of it shows."""
+    gateway = site({}, {}, {}, {}).start(env=os.environ | {"MALLOC_PERTURB_": "165"})
+    for round_ in range(1, 4):
+        consumers = [gateway.consumer(index) for index in range(4)]
+        gateway.await_metric("peers", 4)
+        for consumer in consumers:
+            consumer.close()
+        slots = gateway.await_metric("disconnects_total", 4 * round_)("slots_total")
+        gateway.reload()
+        gateway.await_metric("slots_total", slots + 55)

@@ -48,7 +48,7 @@ class Script:
         self.loop.run_slot()
 
     def _select(self, watched, *_):
-        if not watched and self.loop.lanes[0].unread is False:  # a nap
+        if not watched:  # a nap
             return [], [], []
         time_ns, index = self._events.pop()
         self.now_ns = ORIGIN_NS + time_ns

@@ -7,7 +7,7 @@ from gateway.catalog import SHIPPED
 from tests.support.live import scenario, wait_for
 from training.evaluation.scoring import contenders, score
 from training.evaluation.trial import Trial
-from training.simulation.site import replaying
+from training.simulation.site import describe_inputs, replaying
 
 
 def test_replaying_a_recording_gives_the_daemons_own_results(site):
@@ -51,7 +51,9 @@ def test_a_blocked_class_is_marked(site):
     slots = gateway.await_metric("queue_packets", 1)("slots_total")
     gateway.await_metric("slots_total", slots + 3)
     gateway.command("record", "-o", gateway.folder / "a.npz")
-    assert np.load(gateway.folder / "a.npz")["blocked"].any()
+    said = "\n".join(describe_inputs(replaying(gateway.config, gateway.folder / "a.npz")))
+    assert "made its producers wait" in said
+    assert "consumer was away" in said
 
 
 def test_without_history_there_is_nothing_to_record(site):

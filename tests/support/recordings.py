@@ -21,6 +21,7 @@ def record(config, file, slots, policy=Candidate("strict"), seed=0, **arrays):  
         "packets": block.packets[:, 0].astype(np.uint32),
         "bytes": block.bytes[:, 0].astype(np.uint32),
         "blocked": np.zeros((slots, len(config.classes)), bool),
+        "refused": np.zeros((slots, len(config.classes)), bool),
         "capacity": block.capacity[:, 0].astype(np.float32),
         "guessed": np.zeros(slots, bool),
     }

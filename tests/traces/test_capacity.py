@@ -93,6 +93,7 @@ RATES = {"column": "rate", "unit": "kbps"}
         "time,rate\n0,8\n1,16\n3,0.8\n4,24\n",
         "\ufeffModem log\r\n\r\nTime (s);Rate\r\n0,0;8\r\n1,0;16\r\n;\r\n3,0;0,8\r\n4,0;24\r\n",
         "time_ms\trate\n500\t8\n1500\t12\n1500\t20\n2500\t-\n3500\t0.8\n4500\t24\n",
+        "elapsed,timestamp,rate\n0.1,0,8\n0.2,1,16\n0.3,3,0.8\n0.4,4,24\n",
         "time rate\n0   8\n3   0.8\n1   16\n4   24\n",
         "timestamp,rate\n1700000004000,24\n1700000003000,.8\n1700000001000,16\n1700000000000,8\n",
         "Time,rate\n23:59:58,8\n23:59:59,16\n00:00:01,0.8\n00:00:02,24\n",
@@ -125,6 +126,11 @@ def test_a_table_of_rates_however_it_was_saved(trace, content):
         ("time,rate\n0,0\n1,0\n", "not all zero"),
         ("time,rate,Rate\n0,1,2\n", "could be the same thing"),
         ("time,rate\n", "no rows"),
+        ('time,rate,note\n0,1,\n1,1,"tunnel\n2,1,\n', "line 3: .* quote unclosed"),
+        ("time\trate\n0\t1.500\n1\t900\n", "thousands separator"),
+        ("time,rate\n01:59:59 CET,1\n03:00:00 CEST,1\n", "changes time zone"),
+        ("time,rate\n0,1\n1,1\n2,9\n3602,1\n", "line 4: .* no rate for 3,600 s"),
+        ("time,timestamp,rate\n0,0,1\n1,60,1\n", "different times"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_the_cause(trace, content, words):

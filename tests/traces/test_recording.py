@@ -28,7 +28,7 @@ def from_trace(file, **keys):
 def test_history_keeps_its_last_slots_and_shows_a_stall_as_empty_ones():
     config = site({"buffer_packets": 2}, history_minutes=5 / 6_000, max_packet_bytes=50)
     scheduler = Scheduler(config)
-    history = History(config, scheduler.core)
+    history = History(config, scheduler.cores)
     for slot in 0, 1, 2, 3, 4, 7, 8:
         scheduler.start_slot(10 * MS * slot, 0)
         scheduler.admit(0, [10] * slot + [51], 10 * MS * slot)  # the last is oversize

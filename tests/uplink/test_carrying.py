@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import zmq
 
+from gateway.uplink.protocol import Ack
 from tests.support.far_end import FarEnd, Relay, uplink
 from tests.support.live import pack, unpack, wait_for
 
@@ -157,3 +158,30 @@ def test_stopping_reports_what_was_never_acknowledged(relayed):
     gateway.await_metric("packets_sent_total", 2)
     assert gateway.stop() == 0
     assert "1 sent packets were never acknowledged" in gateway.log
+
+
+def test_no_message_is_large_even_on_a_link_that_counts_packets(site):
+    """One that took seconds to cross would be taken for a dead connection, again and again."""
+    gateway = site(BULK, uplink=uplink())
+    receiver = gateway.client(
+        zmq.ROUTER, f">{gateway.keys['uplink']['endpoint']}", {"probe_router": 1}
+    )
+    gateway.start().producer().send(bytes(600_000))
+    receiver.send_multipart([receiver.recv_multipart()[0], Ack(0, 0).encode()])
+    sizes = []
+    while sum(sizes) < 600_000:
+        sizes.append(len(receiver.recv_multipart()[1]))
+    assert max(sizes) < 40_000
+
+
+def test_a_stalled_consumer_of_large_packets_cannot_fill_the_receiver(site):
+    link = {"source": "fixed", "rate_mbps": 400}
+    gateway = site(BULK | {"buffer_packets": 10}, link=link, uplink=uplink())
+    far_end = FarEnd(gateway)
+    gateway.start().consumer(rcvhwm=1)
+    producer = gateway.producer(sndhwm=0)
+    for _ in range(600):
+        producer.send(bytes(100_000))
+    gateway.await_metric("packets_sent_total", 1)
+    gateway.await_metric("uplink_stalled", 1)
+    assert far_end.scrape()("receiver_packets_delivered_total") < 270  # 256 MiB of the largest

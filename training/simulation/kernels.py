@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.core import plan, queues, slot, state
+from gateway.core import plan, queues, slot
 from gateway.core.records import Core, Flags, Floats, Ints, Queue, Records, Ring
 from gateway.jit import kernel
 
@@ -42,20 +42,6 @@ def start(cores: Records, rings: Records, capacity: NDArray[np.float64], counts:
     """Open the first slot."""
     for run in range(len(cores)):
         slot.open_slot(cores[run], rings[run], 0, capacity[run], counts)
-
-
-@kernel
-def observe(cores: Records, inputs: Records, states: Floats) -> None:
-    for run in range(len(cores)):
-        state.observe(cores[run], inputs, states[run])
-
-
-@kernel
-def weigh(cores: Records, actions: Floats, beta: float, by_claim: bool) -> bool:
-    finite = True
-    for run in range(len(cores)):
-        finite &= plan.weigh(cores[run], actions[run], beta, by_claim)
-    return finite
 
 
 @kernel
@@ -108,11 +94,11 @@ def _arrive(core: Core, ring: Ring, packets: Ints, sizes: Ints, scratch: Scratch
         if rest == 0:
             continue
         each, larger = divmod(sizes[index], packets[index])
+        offered, larger = scratch.sizes[:rest], larger - passed[index]
         for position in range(rest):
-            scratch.sizes[position] = each + (passed[index] + position < larger)
+            offered[position] = each + (position < larger)
         gap_ns = core.slot_ns // packets[index]
         first_ns = core.slot_end_ns - core.slot_ns + gap_ns // 2 + passed[index] * gap_ns
-        offered = scratch.sizes[:rest]
         received, _ = queues.admit(core, ring, queue, offered, first_ns, gap_ns, scratch.kept)
         queue.totals.deferred += rest - received
 

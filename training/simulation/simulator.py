@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from gateway.config import Config
-from gateway.core import build
+from gateway.core import build, calls
 from gateway.core.records import CORE, PACKET, Floats, Records, Rule
 from gateway.errors import PolicyError
 from gateway.policy.loading import Policy
@@ -46,7 +46,7 @@ class Simulator:
     def observe(self, inputs: Records) -> Floats:
         """Each run's state, laid out as `inputs` says."""
         states = np.empty((len(self.cores), len(inputs)), np.float32)
-        kernels.observe(self.cores, inputs, states)
+        calls.observe(self.cores, inputs, states)
         return states
 
     def demands(self) -> Floats:
@@ -66,7 +66,7 @@ class Simulator:
             raise ValueError(f"expected an action for each run and class, not {actions.shape}")
         self._use(Rule.ACTOR)
         actions = np.ascontiguousarray(actions, np.float32)
-        if not kernels.weigh(self.cores, actions, float(beta), by_claim):
+        if not calls.weigh(self.cores, actions, float(beta), by_claim):
             raise PolicyError("the policy answered with NaN or infinity")
         return self._advance(1)[0]
 
