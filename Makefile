@@ -8,7 +8,7 @@ demo: .venv/edge
 	$(BIN)/csac-gateway demo
 
 test: .venv/dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.forwarding

@@ -2,7 +2,8 @@
 
     python -m benchmarks.forwarding [--wide]
 
-Producer and consumer use the project's own kernels, so that they are not what is measured.
+Producer and consumer use the project's own kernels, so that they are not what is measured. Every
+side has the high-water marks that the daemon gives its own ingress.
 """
 
 import select
@@ -18,25 +19,27 @@ from benchmarks import rig
 from gateway.wire.egress import Egress
 from gateway.wire.ingress import Ingress, read_margin
 from gateway.wire.keys import Keys, read_keys, write_pair
+from gateway.wire.sizing import receive_mark
 from gateway.wire.spool import Spool
 from tests.support.far_end import uplink
 from tests.support.live import GATEWAY, free_port
 
-SECONDS, BATCH_PACKETS, LIMIT = 1.0, 128, 16 << 20
+SECONDS, LIMIT = 1.0, 16 << 20
+BATCH_BYTES = 64 << 10  # as `gateway.Producer` makes them
 
 
-def connect(context, kind, endpoint, keys):
+def connect(context, kind, endpoint, framing, keys):
     socket = context.socket(kind)
-    socket.hwm = 1_000
+    socket.hwm = receive_mark(framing)
     if keys.secret:
         keys.visit(socket, keys.public)
     socket.connect(endpoint.replace("0.0.0.0", "127.0.0.1"))
     return socket
 
 
-def produce(classes, framing, size, keys):
-    context, count = zmq.Context(), min(BATCH_PACKETS, max(1, (256 << 10) // size))
-    sockets = [connect(context, zmq.PUSH, each["ingress"], keys) for each in classes]
+def produce(classes, framing, size, count, keys):
+    context = zmq.Context()
+    sockets = [connect(context, zmq.PUSH, each["ingress"], framing, keys) for each in classes]
     outlets, spool = [Egress(each, framing) for each in sockets], Spool(count * (size + 4))
     spool.fill_blank(count, size)
     while True:
@@ -50,7 +53,7 @@ def produce(classes, framing, size, keys):
 
 def consume(classes, framing, keys, total):
     context, spool = zmq.Context(), Spool(read_margin(LIMIT))
-    sockets = [connect(context, zmq.PULL, each["egress"], keys) for each in classes]
+    sockets = [connect(context, zmq.PULL, each["egress"], framing, keys) for each in classes]
     inlets = [Ingress(each, spool, framing, LIMIT) for each in sockets]
     while True:
         before = total.value
@@ -62,10 +65,11 @@ def consume(classes, framing, keys, total):
             select.select([each.descriptor for each in inlets], (), (), 0.1)
 
 
-def forward(how, each, keys):
+def forward(how, each, framing, keys):
     context = zmq.Context()
     front, back = context.socket(zmq.PULL), context.socket(zmq.PUSH)
     for socket, key in (front, "ingress"), (back, "egress"):
+        socket.hwm = receive_mark(framing)
         if keys.secret:
             socket.curve_secretkey, socket.curve_server = keys.secret, True
         socket.bind(each[key])
@@ -82,6 +86,7 @@ def rate(how, framing, size=200, classes=3, loaded=1, transport="ipc", buffer=10
     tables = [
         {"framing": framing, "when_full": "block", "buffer_packets": buffer} for _ in range(classes)
     ]
+    count = keys.pop("count", max(1, BATCH_BYTES // (size + 4)))
     if transport in ("tcp", "curve"):
         host = "127.0.0.1" if transport == "tcp" else "0.0.0.0"
         for each in tables:
@@ -97,12 +102,12 @@ def rate(how, framing, size=200, classes=3, loaded=1, transport="ipc", buffer=10
             rig.FORK.RawValue("l"),
         )
         if how != "gateway":
-            stack.enter_context(rig.process(forward, how, busy[0], secrets))
+            stack.enter_context(rig.process(forward, how, busy[0], framing, secrets))
         elif site.start() and "uplink" in keys:
             far_end = subprocess.Popen([GATEWAY, "receive", site.file], stderr=subprocess.DEVNULL)
             site.others.append(far_end)
         stack.enter_context(rig.process(consume, busy, framing, secrets, total))
-        stack.enter_context(rig.process(produce, busy, framing, size, secrets))
+        stack.enter_context(rig.process(produce, busy, framing, size, count, secrets))
         while not total.value:
             time.sleep(0.01)
         time.sleep(0.5 + 1.5 * ("uplink" in keys))
@@ -135,6 +140,7 @@ def survey():
         "64 B": {"size": 64},
         "1,400 B": {"size": 1_400},
         "64 kB": {"size": 64_000},
+        "batches of 128": {"count": 128},
         "1 class": {"classes": 1},
         "16 classes, all busy": {"classes": 16, "loaded": 16},
         "1 ms slots": {"slot_ms": 1},

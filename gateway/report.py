@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gateway.config import Config
+from gateway.config.links import BYTES_PER_MEGABIT
 from gateway.core.records import Drop, Records
 
 
@@ -61,3 +62,10 @@ def summarise(config: Config, cores: Records) -> list[ClassReport]:
             )
         )
     return reports
+
+
+def describe_rate(config: Config, units_per_slot: float) -> str:
+    per_second = units_per_slot * 1000 / config.slot_ms
+    if config.link.counts_bytes:
+        return f"{per_second / BYTES_PER_MEGABIT:,.4g} Mbit/s"
+    return f"{per_second:,.6g} packets a second"

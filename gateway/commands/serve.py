@@ -6,7 +6,7 @@ import queue
 from collections.abc import Iterator
 
 from gateway.commands.arguments import ConfigFile
-from gateway.daemon.signals import Signals
+from gateway.process.signals import Signals
 
 
 def run(config: ConfigFile) -> None:
@@ -27,10 +27,10 @@ def receive(config: ConfigFile) -> None:
     from gateway.config.receiver import load_receiver_config
 
     far_end = load_receiver_config(config)
-    from gateway.daemon import receiving
+    from gateway.receiver import service
 
     with _logging():
-        receiving.receive(far_end, signals)
+        service.receive(far_end, signals)
 
 
 @contextlib.contextmanager

@@ -50,7 +50,7 @@ def check(
 
     site = load_receiver_config(config) if is_receivers(read_toml(config)) else load_config(config)
 
-    from gateway.daemon.review import review, review_receiver
+    from gateway.review import review, review_receiver
 
     facts, warnings = review(site, policy) if isinstance(site, Config) else review_receiver(site)
     print(f"{config} is valid.", *facts, *(f"warning: {each}" for each in warnings), sep="\n")

@@ -22,7 +22,7 @@ def demo(
     """Carry the paper's load through a real gateway, and account for every packet."""
     from rich.live import Live
 
-    from gateway.traffic.demo import run_demo
+    from gateway.trial.demo import run_demo
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up after itself
     print("Starting a gateway. The first start compiles its kernels.", file=sys.stderr)
@@ -66,7 +66,7 @@ def loadgen(
     """Send each class's `traffic` to a running gateway, until stopped."""
     from gateway.config import load_config
     from gateway.traces.traffic import describe_traffic
-    from gateway.traffic.loadgen import generate
+    from gateway.trial.loadgen import generate
 
     site = load_config(config)
     terminal.remark(describe_traffic(site))

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 
 from gateway.catalog import MAX_POLICY_BYTES
 from gateway.control import SOCKET, socket_path
-from gateway.daemon.serving import serving
 from gateway.errors import GatewayError
+from gateway.process.serving import serving
 
 Command: TypeAlias = Callable[..., dict[str, Any]]
 

@@ -1,31 +1,26 @@
 """Turns the core's totals into Prometheus metrics, at scrape time and from one snapshot."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from http import HTTPStatus
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from types import SimpleNamespace
 from typing import TypeAlias, cast
 
-from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
     HistogramMetricFamily,
     Metric,
 )
-from prometheus_client.registry import Collector
 
 from gateway.config import Config
 from gateway.core.records import DELAY_EDGES_NS, Core, Drop, Ints, Records
 from gateway.daemon.assembly import Daemon
 from gateway.daemon.loop import SlotLoop
 from gateway.daemon.timings import EDGES_NS
-from gateway.daemon.web import Page
 from gateway.links.reported import Reported
 from gateway.policy.loading import drift, policy_name
+from gateway.process.metrics import peers
 from gateway.uplink.channel import Channel
 from gateway.uplink.sender import Sender
-from gateway.wire.doorman import Doorman
 
 Family: TypeAlias = type[CounterMetricFamily] | type[GaugeMetricFamily]
 
@@ -50,13 +45,6 @@ _CLASS_COUNTERS = [
 _DELAY_EDGES = {
     int(edge) for edge in DELAY_EDGES_NS[:-1] if str(edge).rstrip("0") in ("1", "2", "5")
 }
-
-
-def metrics_page(source: Callable[[], Iterable[Metric]]) -> Page:
-    """The page for Prometheus: what `source` gives, and the process's own figures."""
-    process = ProcessCollector(registry=None)
-    both = cast(Collector, SimpleNamespace(collect=lambda: [*source(), *process.collect()]))
-    return lambda: (HTTPStatus.OK, generate_latest(both))
 
 
 def collect(daemon: Daemon) -> Iterator[Metric]:
@@ -205,22 +193,6 @@ def _policy(daemon: Daemon) -> Iterator[Metric]:
         ("reload_refusals", "Configurations offered and refused.", daemon.reload_refusals),
     ]:
         yield CounterMetricFamily(f"csac_{name}", meaning, count)
-
-
-def peers(doorman: Doorman) -> Iterator[Metric]:
-    labels = ["endpoint"]
-    opened = GaugeMetricFamily("csac_peers", "Open connections.", labels=labels)
-    left = CounterMetricFamily(
-        "csac_disconnects", "Connections that ended, with whatever was in them.", labels=labels
-    )
-    refused = CounterMetricFamily(
-        "csac_handshake_failures", "Peers with a wrong key or protocol.", labels=labels
-    )
-    for door in doorman.doors:
-        opened.add_metric([str(door.endpoint)], len(door.connections))
-        left.add_metric([str(door.endpoint)], door.disconnects)
-        refused.add_metric([str(door.endpoint)], door.failures)
-    yield from (opened, left, refused)
 
 
 def _buckets(edges_ns: list[int], counts: list[int], shown: set[int]) -> list[tuple[str, float]]:

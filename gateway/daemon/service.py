@@ -1,9 +1,7 @@
 """Runs a daemon from start to stop, with the threads that serve and tend it."""
 
 import contextlib
-import gc
 import logging
-import sys
 import time
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
@@ -15,21 +13,21 @@ from gateway.config import Config
 from gateway.daemon.assembly import Daemon
 from gateway.daemon.control_server import Command, claim, serve_commands
 from gateway.daemon.draining import drain
-from gateway.daemon.metrics import collect, metrics_page
-from gateway.daemon.serving import repeating
-from gateway.daemon.signals import Signals
+from gateway.daemon.metrics import collect
 from gateway.daemon.status import describe
-from gateway.daemon.supervisor import Supervisor
-from gateway.daemon.web import Page, serve_pages
 from gateway.errors import GatewayError
 from gateway.policy.loading import policy_name
+from gateway.process.metrics import metrics_page
+from gateway.process.serving import repeating
+from gateway.process.signals import Signals
+from gateway.process.supervisor import Supervisor
+from gateway.process.tuning import settle_in
+from gateway.process.web import Page, serve_pages
 from gateway.site import state_dir
 from gateway.wire.sockets import Sockets
 
 log = logging.getLogger(__name__)
 
-# How long another thread, rendering a scrape say, may keep the slot loop from the GIL.
-_SWITCH_SECONDS = 0.0001
 _UNHEALTHY_SECONDS = 2
 _LEAST_LINGER_MS = 100
 
@@ -45,8 +43,7 @@ def run(config: Config, signals: Signals) -> None:
             daemon.handover.run_pending()
             supervisor.beat()
 
-        gc.freeze()  # a full collection of numba's objects would stall a slot
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        settle_in()
         with _attended(daemon, folder, signals):
             policy = policy_name(daemon.scheduler.in_service)
             log.info("ready: policy %s, metrics on %s", policy, config.metrics)

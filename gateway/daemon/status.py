@@ -6,10 +6,9 @@ from dataclasses import asdict
 from typing import Any
 
 from gateway.daemon.assembly import Daemon
-from gateway.daemon.review import describe_rate
 from gateway.links.reported import Reported
 from gateway.policy.loading import drift, policy_name
-from gateway.report import summarise
+from gateway.report import describe_rate, summarise
 
 
 def describe(daemon: Daemon) -> dict[str, Any]:

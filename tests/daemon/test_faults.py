@@ -15,7 +15,7 @@ import pytest
 import zmq
 
 from gateway.errors import GatewayError
-from gateway.traffic.loadgen import generate
+from gateway.trial.loadgen import generate
 from tests.support import policies
 from tests.support.live import free_port, scenario, wait_for
 from tests.support.streams import Stream

@@ -1,5 +1,8 @@
 """A real daemon in its own process, and clients that use nothing but stock pyzmq."""
 
+import contextlib
+import itertools
+import os
 import socket
 import struct
 import subprocess
@@ -19,6 +22,9 @@ ROOT = Path(__file__).parents[2]
 GATEWAY = str(Path(sys.executable).with_name("csac-gateway"))
 PATIENCE_SECONDS = 120  # only ever used up by a failure, or by compiling the kernels
 
+_FIRST_PORT = 10_000 + 2_000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw9")[2:]) % 20_000
+_PORTS = itertools.cycle(range(_FIRST_PORT + os.getpid() % 1_000, _FIRST_PORT + 2_000))
+
 
 def wait_for(condition, what="the condition"):
     deadline = time.monotonic() + PATIENCE_SECONDS
@@ -29,8 +35,11 @@ def wait_for(condition, what="the condition"):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """From below the range that the kernel hands out, and apart from other test processes'."""
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(_PORTS)))
+            return port
 
 
 def command(*arguments, **options):

@@ -7,7 +7,7 @@ from gateway.config import ClassConfig, Config
 from gateway.core.records import Floats, Records
 from gateway.links.models import capacity_model
 from gateway.policy.metadata import FeatureName, Metadata, Series, Site, layout
-from gateway.traffic.models import Profile, profiles, require_traffic
+from gateway.traffic import Profile, profiles, require_traffic
 from training.settings import Settings
 from training.simulation.site import simulated
 

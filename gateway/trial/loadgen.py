@@ -12,7 +12,7 @@ import zmq
 from gateway.config import ClassConfig, Config
 from gateway.config.addresses import Endpoint
 from gateway.errors import ConfigError
-from gateway.traffic.models import Source, require_traffic, sources
+from gateway.traffic import Source, require_traffic, sources
 from gateway.wire import sizing
 from gateway.wire.egress import Egress
 from gateway.wire.ingress import Ingress, Stop, read_margin

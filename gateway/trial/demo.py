@@ -20,7 +20,7 @@ from gateway.catalog import SHIPPED, fetch, locate
 from gateway.config import load_config
 from gateway.errors import GatewayError
 from gateway.policy.loading import prepare
-from gateway.traffic.loadgen import Consumers, Producers
+from gateway.trial.loadgen import Consumers, Producers
 from gateway.wire.sockets import Sockets
 
 Status = dict[str, Any]

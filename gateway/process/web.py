@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, TypeAlias
 
 from gateway.config.addresses import HostPort
-from gateway.daemon.serving import serving
 from gateway.errors import GatewayError
+from gateway.process.serving import serving
 
 Page: TypeAlias = Callable[[], tuple[HTTPStatus, bytes]]
 

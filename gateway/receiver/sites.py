@@ -12,8 +12,8 @@ import numpy as np
 import zmq
 
 from gateway.config.receiver import ReceiverConfig
+from gateway.receiver.delivery import Delivery, Stream
 from gateway.uplink import protocol
-from gateway.uplink.delivery import Delivery, Stream
 from gateway.uplink.protocol import Ack, Hello, Packets, Piece, Refusal, Refused
 from gateway.wire import sizing
 from gateway.wire.doorman import Doorman

@@ -8,7 +8,6 @@ from gateway.catalog import fetch
 from gateway.config import Config
 from gateway.config.addresses import Endpoint
 from gateway.config.host import Host
-from gateway.config.links import BYTES_PER_MEGABIT
 from gateway.config.receiver import ReceiverConfig
 from gateway.config.values import MIB
 from gateway.core import guard
@@ -16,6 +15,7 @@ from gateway.daemon import history
 from gateway.errors import ConfigError, PolicyError
 from gateway.links.live import capacity_range
 from gateway.policy.loading import configured, drift, policy_name, prepare
+from gateway.report import describe_rate
 from gateway.traces.traffic import describe_traffic
 from gateway.uplink.sender import MOST_UNACKNOWLEDGED
 from gateway.wire import sizing
@@ -49,13 +49,6 @@ def review(config: Config, policy: str | None = None) -> tuple[list[str], list[s
     if changes := drift(config, loaded):
         warnings.append(f"the policy is out of date: it was trained for {'; '.join(changes)}")
     return facts, warnings
-
-
-def describe_rate(config: Config, units_per_slot: float) -> str:
-    per_second = units_per_slot * 1000 / config.slot_ms
-    if config.link.counts_bytes:
-        return f"{per_second / BYTES_PER_MEGABIT:,.4g} Mbit/s"
-    return f"{per_second:,.6g} packets a second"
 
 
 def review_receiver(config: ReceiverConfig) -> tuple[list[str], list[str]]:

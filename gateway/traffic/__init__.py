@@ -1,1 +1,0 @@
-"""Traffic to offer a scheduler: models of it, and a generator of real packets."""
