@@ -1,6 +1,6 @@
 """What a gateway and a receiver both have: endpoints, and who may use them."""
 
-import socket
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -36,7 +36,7 @@ class Uplink(Table):
     endpoint: ZmqEndpoint | None = None  # that `run` connects to
     listen: ZmqEndpoint | None = None  # that `receive` binds, if it is not the same
     metrics: HttpAddress = HostPort("127.0.0.1", 9465)  # of `receive`
-    site: Name = Field(default_factory=socket.gethostname)
+    site: Name = Field(default_factory=lambda: os.uname().nodename)
     site_frame: bool = False
     plaintext: bool = False
 
