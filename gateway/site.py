@@ -32,6 +32,22 @@ def read_toml(file: Path) -> dict[str, Any]:
         raise ConfigError(f"{file}: not valid TOML: {error}{hint}") from None
 
 
+def is_receivers(table: dict[str, Any]) -> bool:
+    """Whether a file can only be meant for `receive`."""
+    classes = table["classes"] if isinstance(table.get("classes"), list) else []
+    has_ingress = any(isinstance(each, dict) and "ingress" in each for each in classes)
+    return "uplink" in table and "link" not in table and not has_ingress
+
+
+def read_gateways_toml(file: Path) -> dict[str, Any]:
+    if is_receivers(table := read_toml(file)):
+        raise ConfigError(
+            f"{file}: with no [link] or ingress, this is a receiver's file, which only `receive` "
+            "and `check` take; a receiver shows its state in its metrics, and reloads on SIGHUP"
+        )
+    return table
+
+
 def resolve(folder: Path, written: str) -> Path:
     """The path that a user means, who wrote it with `folder` as the starting point."""
     return folder.absolute() / os.path.expanduser(written)  # noqa: PTH111 - this one never raises
@@ -52,6 +68,6 @@ def state_dir(config_file: Path, configured: Path | None) -> Path:
 
 def find_state_dir(config_file: Path) -> Path:
     """`state_dir`, without validating the rest, so that a bad edit cannot hide a daemon."""
-    named = read_toml(config_file).get("state_dir")
+    named = read_gateways_toml(config_file).get("state_dir")
     folder = config_file.parent
     return state_dir(config_file, resolve(folder, str(named)) if named else None)

@@ -9,7 +9,7 @@ import typer
 
 from gateway.commands.arguments import ConfigFile
 from gateway.errors import GatewayError
-from gateway.site import read_toml, state_dir
+from gateway.site import is_receivers, read_toml, state_dir
 
 
 def init(
@@ -46,7 +46,7 @@ def check(
 ) -> None:
     """Validate a configuration and its policy, and say what they promise."""
     from gateway.config import Config, load_config
-    from gateway.config.receiver import is_receivers, load_receiver_config
+    from gateway.config.receiver import load_receiver_config
 
     site = load_receiver_config(config) if is_receivers(read_toml(config)) else load_config(config)
 

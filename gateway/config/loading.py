@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from gateway.config.host import Host
 from gateway.config.schema import ClassConfig, Config
 from gateway.errors import ConfigError
-from gateway.site import read_toml
+from gateway.site import read_gateways_toml
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -24,6 +24,8 @@ _ADVICE = {
     "ipc_mode": "write it in octal, as in 0o660",
     "traffic": 'write, say, traffic = { model = "poisson", rate_pps = 100 }',
     "link": 'write a [link] table, such as source = "fixed" and rate_mbps = 10',
+    "dscp": "write a list of numbers, such as [46]",
+    "ports": "write a list of numbers, such as [502]",
     "uplink": 'write an [uplink] table, such as listen = "tcp://*:5590"',
     "classes": "write a [[classes]] table for each of 1 to 16 classes",
 }
@@ -31,7 +33,7 @@ _ADVICE = {
 
 def load_config(file: str | os.PathLike[str]) -> Config:
     """Read and validate a site's TOML file. Raises `ConfigError`."""
-    return validate(Config, read_toml(Path(file)), Path(file))
+    return validate(Config, read_gateways_toml(Path(file)), Path(file))
 
 
 def validate(model: type[Model], table: dict[str, Any], file: Path, within: str = "") -> Model:

@@ -10,7 +10,7 @@ from gateway.config.host import Host, Outbound, Uplink, require_distinct
 from gateway.config.loading import validate
 from gateway.config.schema import ClassConfig, Config
 from gateway.config.values import Table, ZmqEndpoint
-from gateway.site import read_toml
+from gateway.site import is_receivers, read_toml
 
 
 class Destination(Outbound):
@@ -48,13 +48,6 @@ class ReceiverConfig(Host):
         return self
 
 
-def is_receivers(table: dict[str, Any]) -> bool:
-    """Whether a file can only be meant for `receive`."""
-    classes = table.get("classes")
-    has_ingress = isinstance(classes, list) and any("ingress" in _keys(each) for each in classes)
-    return "uplink" in table and "link" not in table and not has_ingress
-
-
 def load_receiver_config(file: Path) -> ReceiverConfig:
     """Raises `ConfigError`."""
     table = read_toml(file)
@@ -66,11 +59,9 @@ def load_receiver_config(file: Path) -> ReceiverConfig:
     return config
 
 
-def _keys(table: object) -> list[str]:
-    return list(table) if isinstance(table, dict) else []
-
-
 def _without(table: Any, gateways: type[Table], receivers: type[Table]) -> Any:
     """The table, less the keys that only a gateway reads."""
     unused = gateways.model_fields.keys() - receivers.model_fields.keys()
-    return {key: table[key] for key in _keys(table) if key not in unused} or table
+    if not isinstance(table, dict):
+        return table
+    return {key: value for key, value in table.items() if key not in unused}

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ FORMAT = 1
 
 _HEADER, _POLICY = "recording.json", "policy.onnx"
 _MAX_BYTES = 1 << 30  # unpacked; four times what a daemon keeps
+_ROWS_AT_A_TIME = 2_048
 _MAX_SLOT_PACKETS = 10_000_000
 # Each array, its type, and whether it has a column for each class.
 _ARRAYS = {
@@ -83,8 +84,16 @@ def pack(recording: Recording) -> bytes:
             archive.writestr(_POLICY, recording.policy.content)
         for name in _ARRAYS:
             with archive.open(f"{name}.npy", "w") as member:
-                np.save(member, getattr(recording, name))
+                _save(member, getattr(recording, name))
     return content.getvalue()
+
+
+def _save(stream: IO[bytes], array: NDArray[Any]) -> None:
+    """As `numpy.save` does, but a little at a time, so that it never holds the GIL for long."""
+    header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+    np.lib.format.write_array_header_1_0(stream, header)
+    for start in range(0, len(array), _ROWS_AT_A_TIME):
+        stream.write(array[start : start + _ROWS_AT_A_TIME].tobytes())
 
 
 def read_recording(file: Path) -> Recording:

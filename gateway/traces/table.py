@@ -36,7 +36,7 @@ class Column:
 
     def fault(self, row: int, problem: str) -> Unusable:
         named = f" under {self.heading!r:.40}" if self.heading else ""
-        return Unusable(f"line {self.lines[row]}: {self.cells[row]!r:.40}{named} {problem}")
+        return Unusable(f"line {self.lines[row]}: {self.cells[row][:40]!r}{named} {problem}")
 
     def require(self, sound: NDArray[np.bool_], what: str) -> None:
         if not sound.all():

@@ -73,6 +73,7 @@ def test_fifty_sites_at_once_with_their_classes_matched_by_name(far):
     assert found == sorted([name.encode(), name.encode(), b"!"] for name in peers)
     scrape = far_end.scrape()
     assert all(scrape("receiver_last_seen_timestamp_seconds", site=name) for name in peers)
+    assert "a receiver's file" in command("run", gateway.folder / "far.toml").stderr
     assert "a receiver on" in command("check", gateway.folder / "far.toml").stdout
 
 
