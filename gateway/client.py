@@ -3,6 +3,7 @@
 They load neither numba nor onnxruntime. Any ZeroMQ client can do the same: see docs/wire.md.
 """
 
+import contextlib
 import math
 import struct
 import threading
@@ -23,6 +24,9 @@ KeyFiles = tuple[str | PathLike[str], str | PathLike[str]]
 
 _MAX_BATCH_BYTES = 8 << 20  # half of what a gateway accepts
 _MARK = 64
+_GLANCE_MS = 50
+_NOT_TAKEN = "the gateway did not take every packet, so some are lost"
+_REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 
 
 def pack(payloads: Sequence[bytes]) -> bytes:
@@ -54,16 +58,38 @@ class _Client:
         socket.hwm, socket.linger, socket.ipv6 = _MARK, 0, "[" in peer.address
         if secure:
             secure.visit(socket, secure.server)
+        # After a refusal ZeroMQ drops what it holds, and says nothing. A stranger's does no harm.
+        watched = zmq.EVENT_HANDSHAKE_SUCCEEDED | (_REFUSED if peer.connects else 0)
+        socket.monitor("inproc://monitor", watched)
+        self._monitor = self._context.socket(zmq.PAIR)
+        self._monitor.rcvhwm = 0  # ZeroMQ's thread would wait for a full monitor
+        self._monitor.connect("inproc://monitor")
+        self._has_met = self._is_refused = False
         (socket.connect if peer.connects else socket.bind)(peer.address)
 
     def close(self) -> None:
-        self._context.destroy()
+        self._release(0)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _release(self, linger_ms: int) -> None:
+        if not self._socket.closed:
+            self._socket.disable_monitor()
+            self._context.destroy(linger_ms)
+
+    def _check_welcome(self, wait_ms: int = 0) -> None:
+        while self._monitor.poll(wait_ms):
+            (event,), wait_ms = struct.unpack_from("=H", self._monitor.recv_multipart()[0]), 0
+            self._has_met, self._is_refused = True, self._is_refused or bool(event & _REFUSED)
+        if self._is_refused:
+            raise ConnectionError(
+                "the gateway refused this client, and anything sent is lost: check its keys, "
+                "which only an endpoint beyond loopback takes"
+            )
 
 
 class Producer(_Client):
@@ -87,13 +113,14 @@ class Producer(_Client):
         self._max_bytes, self._max_age = max_bytes, max_age_ms / 1000
         self._batch: list[bytes] = []
         self._size, self._due, self._closed = 0, math.inf, False
+        self._has_sent, self._give_up = False, math.inf
         self._lock = threading.Lock()
         self._started = threading.Condition(self._lock)
         self._timer = threading.Thread(target=self._send_by_age, daemon=True)
         self._timer.start()
 
     def send(self, payload: bytes) -> None:
-        """Add a packet. If the gateway is away or not reading, this waits after 64 batches."""
+        """Add a packet. It waits while the gateway is away or behind, once ZeroMQ is full."""
         if type(payload) is not bytes:  # a buffer may change before it is sent
             payload = memoryview(payload).tobytes()
         with self._lock:
@@ -116,36 +143,49 @@ class Producer(_Client):
 
     def close(self, timeout: float = 5.0) -> None:
         """Send what is left. Raises `TimeoutError` if the gateway has not taken it all in time."""
-        deadline = time.monotonic() + timeout
+        self._give_up = time.monotonic() + timeout  # which also frees any thread that is waiting
         with self._lock:
             if self._closed:
                 return
-            if self._batch and self._socket.poll(round(1000 * timeout), zmq.POLLOUT):
+            try:
                 self._flush()
-            unsent, self._batch, self._closed = self._batch, [], True
-            self._started.notify()
-        self._timer.join()
-        linger_ms = max(10, round(1000 * (deadline - (started := time.monotonic()))))
-        self._context.destroy(linger_ms)
-        if unsent or time.monotonic() - started >= (linger_ms - 2) / 1000:
-            raise TimeoutError("the gateway did not take every packet, so some are lost")
+                if self._has_sent:
+                    self._check_welcome(0 if self._has_met else self._spare_ms())
+                linger_ms, started = self._spare_ms(), time.monotonic()
+                self._release(linger_ms)
+                if self._has_sent and time.monotonic() - started >= (linger_ms - 2) / 1000:
+                    raise TimeoutError(_NOT_TAKEN)
+            finally:
+                self._release(0)
+                self._batch, self._closed = [], True
+                self._started.notify()
 
-    def _flush(self, flags: int = 0) -> None:
+    def _spare_ms(self) -> int:
+        return max(_GLANCE_MS, round(1000 * (self._give_up - time.monotonic())))
+
+    def _flush(self) -> None:
         if self._closed:
             raise ValueError("the producer is closed")
-        if self._batch:
-            self._socket.send(pack(self._batch), flags)
-            self._batch, self._size, self._due = [], 0, math.inf
+        while self._batch and not self._offer():
+            if time.monotonic() > self._give_up:
+                raise TimeoutError(_NOT_TAKEN)
+            self._socket.poll(_GLANCE_MS, zmq.POLLOUT)
+
+    def _offer(self) -> bool:
+        self._check_welcome()
+        try:
+            self._socket.send(pack(self._batch), zmq.DONTWAIT)
+        except zmq.Again:
+            return False
+        self._batch, self._size, self._due, self._has_sent = [], 0, math.inf, True
+        return True
 
     def _send_by_age(self) -> None:
-        with self._lock:
+        with self._lock, contextlib.suppress(ConnectionError):  # the next call will raise it too
             while not self._closed:
                 if (wait := self._due - time.monotonic()) > 0:
                     self._started.wait(wait if self._batch else None)
-                    continue
-                try:
-                    self._flush(zmq.DONTWAIT)
-                except zmq.Again:
+                elif not self._offer():
                     self._due = time.monotonic() + max(self._max_age, 0.001)
 
 
@@ -168,8 +208,11 @@ class Consumer(_Client):
         if self._unread:
             rest, self._unread = list(self._unread), deque()
             return rest
-        if timeout is not None and not self._socket.poll(max(0, math.ceil(1000 * timeout))):
-            raise TimeoutError(f"no packet within {timeout:g} s")
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while not self._socket.poll(math.ceil(1000 * min(1, max(0, deadline - time.monotonic())))):
+            self._check_welcome()
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"no packet within {timeout:g} s")
         *label, frame = self._socket.recv_multipart()
         self.site = label[0].decode(errors="replace") if label else None
         return unpack(frame)

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, repeat
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from gateway import Consumer, Producer, client
 from gateway.wire import batch
 from gateway.wire.keys import write_pair
 from gateway.wire.spool import Spool
-from tests.support.live import free_port, pack, unpack
+from tests.support.live import free_port, pack, unpack, wait_for
 
 BATCHED = {"framing": "batch", "when_full": "block"}
 
@@ -57,6 +57,30 @@ def test_closing_says_when_packets_were_not_taken(site):
     producer.send(b"lost")
     with pytest.raises(TimeoutError, match="lost"):
         producer.close(timeout=0.05)
+
+
+def test_closing_frees_a_thread_that_is_waiting_to_send(site):
+    producer = Producer(f">ipc://{site().folder}/nobody")
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(producer.send_all, repeat(bytes(1_000)))
+        wait_for(lambda: producer._size > 60_000)
+        with pytest.raises(TimeoutError):
+            producer.close(timeout=0.05)
+        assert isinstance(sending.exception(), TimeoutError | ValueError)
+
+
+def test_a_refused_client_is_told(site):
+    exposed = {key: f"tcp://0.0.0.0:{free_port()}" for key in ("ingress", "egress")}
+    gateway = site(BATCHED | exposed, curve={"secret_key_file": "g.key_secret", "clients_dir": "."})
+    public = write_pair(gateway.folder / "g")[0]
+    gateway.start()
+    stranger = write_pair(gateway.folder / "stranger")[1], public
+    with pytest.raises(ConnectionError, match="refused"):
+        producer = Producer(exposed["ingress"], keys=stranger)
+        producer.send(b"lost")
+        producer.close(60)
+    with Consumer(exposed["egress"], keys=stranger) as consumer, pytest.raises(ConnectionError):
+        consumer.receive()
 
 
 def test_they_use_keys(site):

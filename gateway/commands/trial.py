@@ -78,5 +78,7 @@ def loadgen(
     offered = generate(site, seconds or math.inf, consume, stop)
     rows = [[each.name, f"{each.sent:,}", f"{each.held_back:,}"] for each in offered]
     terminal.console().print(terminal.table(["class", "sent", "held back"], rows))
-    if any(each.held_back for each in offered) and not any(each.sent for each in offered):
-        raise GatewayError(f"no gateway took a packet; start one with `csac-gateway run {config}`")
+    if any(each.held_back for each in offered):
+        if not any(each.sent for each in offered):
+            raise GatewayError(f"no gateway took a packet; start `csac-gateway run {config}` first")
+        terminal.remark(["Held back: never sent, as the gateway was not yet up, or not reading."])

@@ -36,6 +36,7 @@ def run(config: Config, signals: Signals) -> None:
     """Carry packets until told to stop, then drain."""
     folder = state_dir(config.file, config.state_dir)
     with claim(folder), Sockets(config) as sockets:
+        log.info("starting; the first start compiles the kernels, which takes a while")
         daemon, supervisor = Daemon(config, folder, sockets), Supervisor()
 
         def run_slot() -> None:

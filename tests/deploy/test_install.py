@@ -23,15 +23,33 @@ def run(folder, program, *arguments, check=True):
     return result
 
 
+def committed(folder):
+    """A repository of the tree as it is now, whether or not that has been committed."""
+    git = [
+        "git",
+        f"--git-dir={folder}",
+        f"--work-tree={ROOT}",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test",
+    ]
+    subprocess.run(["git", "init", "--quiet", "--bare", folder], check=True)
+    subprocess.run([*git, "add", "--all"], cwd=ROOT, check=True)
+    subprocess.run([*git, "commit", "--quiet", "--message=Test"], cwd=ROOT, check=True)
+    return folder
+
+
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def install(request, tmp_path_factory):
     """An environment with the edge install, and how to ask pip for the same with an extra."""
     folder = tmp_path_factory.mktemp(request.param)
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    source = f"git+file://{ROOT}"
     if request.param == "wheel":
         run(folder, "pip", "wheel", "--no-deps", ROOT)
         source = next(folder.glob("*.whl")).as_uri()
+    else:
+        source = f"git+file://localhost{committed(tmp_path_factory.mktemp('repository'))}"
     run(folder, "pip", "install", f"csac-gateway @ {source}")
     return folder, source
 
