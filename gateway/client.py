@@ -4,8 +4,11 @@ They load neither numba nor onnxruntime. Any ZeroMQ client can do the same: see 
 """
 
 import contextlib
+import fcntl
 import math
+import os
 import struct
+import termios
 import threading
 import time
 from collections import deque
@@ -25,7 +28,8 @@ KeyFiles = tuple[str | PathLike[str], str | PathLike[str]]
 _MAX_BATCH_BYTES = 8 << 20  # half of what a gateway accepts
 _MARK = 64
 _GLANCE_MS = 50
-_NOT_TAKEN = "the gateway did not take every packet, so some are lost"
+_NOT_TAKEN = "the gateway did not take every packet, so some may be lost"
+_OPENED = zmq.EVENT_CONNECTED | zmq.EVENT_ACCEPTED
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 
 
@@ -59,12 +63,13 @@ class _Client:
         if secure:
             secure.visit(socket, secure.server)
         # After a refusal ZeroMQ drops what it holds, and says nothing. A stranger's does no harm.
-        watched = zmq.EVENT_HANDSHAKE_SUCCEEDED | (_REFUSED if peer.connects else 0)
-        socket.monitor("inproc://monitor", watched)
+        watched = zmq.EVENT_HANDSHAKE_SUCCEEDED | _OPENED | zmq.EVENT_DISCONNECTED
+        socket.monitor("inproc://monitor", watched | (_REFUSED if peer.connects else 0))
         self._monitor = self._context.socket(zmq.PAIR)
         self._monitor.rcvhwm = 0  # ZeroMQ's thread would wait for a full monitor
         self._monitor.connect("inproc://monitor")
         self._has_met = self._is_refused = False
+        self._is_ipc, self._descriptors = isinstance(peer.place, Path), set[int]()
         (socket.connect if peer.connects else socket.bind)(peer.address)
 
     def close(self) -> None:
@@ -82,9 +87,15 @@ class _Client:
             self._context.destroy(linger_ms)
 
     def _check_welcome(self, wait_ms: int = 0) -> None:
-        while self._monitor.poll(wait_ms):
-            (event,), wait_ms = struct.unpack_from("=H", self._monitor.recv_multipart()[0]), 0
-            self._has_met, self._is_refused = True, self._is_refused or bool(event & _REFUSED)
+        while self._monitor.poll(0 if self._has_met else wait_ms):
+            event, descriptor = struct.unpack("=HI", self._monitor.recv_multipart()[0])
+            if event & _OPENED:
+                self._descriptors.add(descriptor)
+            elif event == zmq.EVENT_DISCONNECTED:
+                self._descriptors.discard(descriptor)
+                wait_ms = 0
+            else:
+                self._has_met, self._is_refused = True, self._is_refused or bool(event & _REFUSED)
         if self._is_refused:
             raise ConnectionError(
                 "the gateway refused this client, and anything sent is lost: check its keys, "
@@ -150,15 +161,32 @@ class Producer(_Client):
             try:
                 self._flush()
                 if self._has_sent:
-                    self._check_welcome(0 if self._has_met else self._spare_ms())
-                linger_ms, started = self._spare_ms(), time.monotonic()
-                self._release(linger_ms)
-                if self._has_sent and time.monotonic() - started >= (linger_ms - 2) / 1000:
-                    raise TimeoutError(_NOT_TAKEN)
+                    self._part()
             finally:
                 self._release(0)
                 self._batch, self._closed = [], True
                 self._started.notify()
+
+    def _part(self) -> None:
+        """Over ipc, a ZeroMQ that is full throws away what it has not read when its peer hangs up.
+
+        So a second descriptor keeps the connection open until the kernel has nothing left of it.
+        """
+        self._check_welcome(self._spare_ms())
+        with contextlib.ExitStack() as stack:
+            kept = []
+            for descriptor in self._descriptors if self._is_ipc else ():
+                with contextlib.suppress(OSError):  # it has just been closed
+                    kept.append(os.dup(descriptor))
+                    stack.callback(os.close, kept[-1])
+            linger_ms, started = self._spare_ms(), time.monotonic()
+            deadline = started + (linger_ms - 2) / 1000  # ZeroMQ's timer can be a little early
+            self._release(linger_ms)
+            while time.monotonic() < deadline:
+                if not any(any(fcntl.ioctl(each, termios.TIOCOUTQ, bytes(4))) for each in kept):
+                    return
+                time.sleep(0.001)
+        raise TimeoutError(_NOT_TAKEN)
 
     def _spare_ms(self) -> int:
         return max(_GLANCE_MS, round(1000 * (self._give_up - time.monotonic())))

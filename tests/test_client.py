@@ -27,7 +27,7 @@ def test_threads_share_a_producer_and_every_packet_arrives_in_its_order(site):
     with Consumer(keys["egress"]) as consumer:
         with Producer(keys["ingress"], max_bytes=1_000) as producer, ThreadPoolExecutor() as pool:
             list(pool.map(send, [b"a", b"b"]))
-        packets = [consumer.receive(60), *islice(consumer, 9_999)]
+        packets = [*islice(consumer, 10), *(consumer.receive(60) for _ in range(9_990))]
         with pytest.raises(TimeoutError):
             consumer.receive(0.01)
     for name in b"ab":
@@ -57,6 +57,20 @@ def test_closing_says_when_packets_were_not_taken(site):
     producer.send(b"lost")
     with pytest.raises(TimeoutError, match="lost"):
         producer.close(timeout=0.05)
+
+
+def test_closing_waits_until_a_blocked_gateway_has_read_everything(site):
+    gateway = site(BATCHED).start()
+    (keys,) = gateway.keys["classes"]
+    producer = Producer(keys["ingress"], max_bytes=1_000, max_age_ms=60_000)
+    producer.send_all([b"123456"] * 12_000)  # more than the gateway holds, less than the kernel
+    with ThreadPoolExecutor() as pool:
+        closing = pool.submit(producer.close, 60)
+        slots = gateway.await_metric("queue_packets", 1_000)("slots_total")
+        gateway.await_metric("slots_total", slots + 10)
+        with Consumer(keys["egress"]) as consumer:
+            assert all(consumer.receive(30) for _ in range(12_000))
+        closing.result()
 
 
 def test_closing_frees_a_thread_that_is_waiting_to_send(site):

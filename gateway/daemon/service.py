@@ -52,6 +52,7 @@ def run(config: Config, signals: Signals) -> None:
             while not signals.stops:
                 run_slot()
             daemon.draining = True
+            daemon.doorman.let_go()
             log.info("draining for up to %g ms", daemon.config.drain_ms)
             supervisor.stopping(daemon.config.drain_ms)
             deadline = time.monotonic() + daemon.config.drain_ms / 1000

@@ -29,8 +29,12 @@ def peers(doorman: Doorman) -> Iterator[Metric]:
     refused = CounterMetricFamily(
         "csac_handshake_failures", "Peers with a wrong key or protocol.", labels=labels
     )
+    unread = CounterMetricFamily(
+        "csac_unread_bytes", "Discarded by ZeroMQ as an ipc producer hung up.", labels=labels
+    )
     for door in doorman.doors:
+        unread.add_metric([str(door.endpoint)], door.unread_bytes)
         opened.add_metric([str(door.endpoint)], len(door.connections))
         left.add_metric([str(door.endpoint)], door.disconnects)
         refused.add_metric([str(door.endpoint)], door.failures)
-    yield from (opened, left, refused)
+    yield from (opened, left, refused, unread)

@@ -3,7 +3,7 @@
 import signal
 import time
 
-_ECHO_SECONDS = 0.1
+_ECHO_SECONDS = 0.02
 
 
 class Signals:

@@ -1,15 +1,19 @@
 """Decides who may connect to the data sockets, and counts who comes and goes."""
 
 import contextlib
+import fcntl
 import logging
 import math
 import os
 import socket as system
+import stat
 import struct
+import termios
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import zmq
 from zmq.utils import z85
@@ -36,6 +40,7 @@ _LOG_SECONDS = 60
 class Connection:
     inode: int  # tells this connection from a later one with the same descriptor
     keys: set[bytes] = field(default_factory=set)  # its client's key is among these
+    twin: int | None = None  # a second descriptor, which outlives ZeroMQ's own
 
 
 class Door:
@@ -48,7 +53,9 @@ class Door:
     def __init__(self, endpoint: Endpoint, asks_for_keys: bool) -> None:
         self.endpoint, self._asks_for_keys = endpoint, asks_for_keys
         self.connections: dict[int, Connection] = {}
-        self.disconnects = self.failures = 0
+        self.disconnects = self.failures = self.unread_bytes = 0
+        # Over ipc, a ZeroMQ that is full throws away what it has not read when its peer hangs up.
+        self._counts_unread = isinstance(endpoint.place, Path) and not endpoint.connects
         self.stranded_since: float | None = None  # a connection ended, and no new one was tried
         self._unidentified: list[Connection] = []
         self._keys_shown = 0
@@ -57,11 +64,15 @@ class Door:
     def note_event(self, event: int, descriptor: int) -> None:
         self.stranded_since = time.monotonic() if event == zmq.EVENT_DISCONNECTED else None
         if event & _OPENED:
+            self._close(descriptor)
             self.connections[descriptor] = Connection(_inode(descriptor))
+            if self._counts_unread:
+                with contextlib.suppress(OSError):  # it has closed already
+                    self.connections[descriptor].twin = os.dup(descriptor)
             if self._asks_for_keys:
                 self._unidentified.append(self.connections[descriptor])
         elif event == zmq.EVENT_DISCONNECTED:
-            self.connections.pop(descriptor, None)
+            self._close(descriptor)
             self.disconnects += 1
         elif event & _FAILED:
             self.failures += 1
@@ -70,6 +81,28 @@ class Door:
                 log.warning(
                     "%s: a peer has the wrong key, or none, or is not ZeroMQ", self.endpoint
                 )
+
+    def let_go(self) -> None:
+        """Close the twins, which would keep open the connections that the gateway ends."""
+        self._counts_unread = False
+        for connection in self.connections.values():
+            if connection.twin is not None:
+                os.close(connection.twin)
+                connection.twin = None
+
+    def _close(self, descriptor: int) -> None:
+        connection = self.connections.pop(descriptor, None)
+        if connection is None or connection.twin is None:
+            return
+        unread = _unread_bytes(connection.twin)
+        os.close(connection.twin)
+        if unread and not self.unread_bytes:
+            log.warning(
+                "%s: a producer hung up while the gateway was behind, and ZeroMQ discarded %d "
+                "bytes from it; use TCP, or keep it connected. More like it are only counted",
+                *(self.endpoint, unread),
+            )
+        self.unread_bytes += unread
 
     def note_key(self, key: bytes) -> None:
         for connection in self._unidentified:
@@ -130,6 +163,12 @@ class Doorman:
             for door in self.doors:
                 door.expel(revoked)
 
+    def let_go(self) -> None:
+        """Call it before parting from any peer."""
+        with self._lock:
+            for door in self.doors:
+                door.let_go()
+
     def stranded(self) -> list[Door]:
         """Connecting endpoints that ZeroMQ has given up on, as it does after a failed handshake."""
         since = time.monotonic() - _REDIAL_SECONDS
@@ -155,6 +194,7 @@ class Doorman:
                     socket.disable_monitor()
                 stop.shutdown(system.SHUT_WR)
                 thread.join()
+                self.let_go()
 
     def _serve(self, stopped: int) -> None:
         poller = zmq.Poller()
@@ -187,3 +227,13 @@ def _inode(descriptor: int) -> int:
         return os.fstat(descriptor).st_ino
     except OSError:  # already closed
         return 0
+
+
+def _unread_bytes(descriptor: int) -> int:
+    try:
+        # A connection that closed at once may have left its number to some other file.
+        is_socket = stat.S_ISSOCK(os.fstat(descriptor).st_mode)
+        count: int = struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))[0]
+    except OSError:
+        return 0
+    return count if is_socket else 0

@@ -181,6 +181,7 @@ def test_health_and_readiness(site):
     assert gateway.get("/healthz") == "ok\n"
     with pytest.raises(urllib.error.HTTPError, match="503"):
         gateway.get("/readyz")
+    time.sleep(0.05)  # any sooner, and it would be taken for an echo of the first
     assert gateway.stop() == 0  # a second signal ends the wait
 
 
@@ -205,3 +206,24 @@ def test_consumers_that_come_and_go_cannot_crash_it(site):
         slots = gateway.await_metric("disconnects_total", 4 * round_)("slots_total")
         gateway.reload()
         gateway.await_metric("slots_total", slots + 55)
+
+
+def test_what_zeromq_discards_when_a_blocked_ipc_producer_leaves_is_counted(site):
+    gateway = site({"when_full": "block", "buffer_packets": 10}).start()
+    producer = gateway.producer(sndhwm=0)
+    gateway.await_metric("peers", 1)
+    for _ in range(1_500):
+        producer.send(bytes(100))
+    slots = gateway.await_metric("queue_packets", 10)("slots_total")
+    producer.close(linger=60_000)
+    gateway.await_metric("slots_total", slots + 20)
+    gateway.consumer(rcvhwm=0)
+    gateway.await_metric("disconnects_total", 1)
+
+    def accounted_for():  # each is 102 bytes on the wire, and one may have been cut in two
+        scrape = gateway.scrape()
+        return 1_499 <= scrape("packets_sent_total") + scrape("unread_bytes_total") // 102 <= 1_500
+
+    wait_for(accounted_for)
+    if gateway.scrape()("unread_bytes_total"):
+        wait_for(lambda: "ZeroMQ discarded" in gateway.log)
