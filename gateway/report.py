@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gateway.config import Config
+from gateway.config import ClassConfig, Config
 from gateway.config.links import BYTES_PER_MEGABIT
 from gateway.core.records import Drop, Records
 
@@ -29,6 +29,18 @@ class ClassReport:
     dropped_per_slot: float
     loss: float
     interventions: int
+    missed: int
+    max_missed: float | None
+    keeps_budget: bool | None  # None for a class to which nothing is promised
+    oldest_wait_ms: float
+
+
+def keeps_budget(each: ClassConfig, violation_rate: float, missed_fraction: float) -> bool | None:
+    """Whether both figures are within what the class was promised, if it was promised anything."""
+    if each.allowed_missed is None:
+        return None
+    within_budget = each.budget is None or violation_rate <= each.budget
+    return within_budget and missed_fraction <= each.allowed_missed
 
 
 def summarise(config: Config, cores: Records) -> list[ClassReport]:
@@ -39,6 +51,8 @@ def summarise(config: Config, cores: Records) -> list[ClassReport]:
         queues = cores["queues"][:, index]
         total = {key: queues["totals"][key].sum(0).tolist() for key in queues["totals"].dtype.names}
         dropped = sum(total["dropped"])
+        violation_rate = total["violation_slots"] / max(1, total["active_slots"])
+        missed_fraction = total["missed"] / max(1, total["received"])
         reports.append(
             ClassReport(
                 name=each.name,
@@ -51,14 +65,18 @@ def summarise(config: Config, cores: Records) -> list[ClassReport]:
                 drops={reason.name.lower(): total["dropped"][reason] for reason in Drop},
                 active_slots=total["active_slots"],
                 violation_slots=total["violation_slots"],
-                violation_rate=total["violation_slots"] / max(1, total["active_slots"]),
+                violation_rate=violation_rate,
                 budget=each.budget,
-                missed_fraction=(total["late"] + dropped) / max(1, total["received"]),
+                missed_fraction=missed_fraction,
                 mean_delay_ms=total["delay_ns"] / max(1, total["sent"]) / 1e6,
                 sent_per_slot=total["sent"] / slots,
                 dropped_per_slot=dropped / slots,
                 loss=each.weight * (dropped + total["deferred"]) / slots,
                 interventions=total["interventions"],
+                missed=total["missed"],
+                max_missed=each.allowed_missed,
+                keeps_budget=keeps_budget(each, violation_rate, missed_fraction),
+                oldest_wait_ms=int(queues["waited_ns"].max()) / 1e6,
             )
         )
     return reports

@@ -69,8 +69,12 @@ def _describe_link(config: Config, usual: float, peak: float) -> str:
 
 
 def _guard_facts(config: Config) -> Iterator[str]:
+    for each in config.classes:
+        if each.allowed_missed is not None:
+            share = 100 * (1 - each.allowed_missed)
+            yield f"promise: {share:.6g}% of {each.name}'s packets within {each.deadline_ms:,g} ms"
     if not config.guard:
-        yield "guard: off, so nothing enforces budget or min_share"
+        yield "guard: off, so nothing enforces budget, max_missed or min_share"
     elif top := next((each for each in config.classes if each.budget is not None), None):
         allowance = guard.terms(top.budget or 0).credit_cap
         yield (
@@ -115,7 +119,7 @@ def _timing_warnings(config: Config, capacity: float) -> Iterator[str]:
     largest = config.max_packet_bytes + config.link.overhead_bytes
     sending_ms = (largest if config.link.counts_bytes else 1) / capacity * config.slot_ms
     for each in config.classes:
-        if each.budget is None or each.deadline_ms is None:
+        if each.allowed_missed is None or each.deadline_ms is None:
             continue
         if sending_ms > each.deadline_ms and not (config.uplink and config.link.counts_bytes):
             cure = "lower max_packet_bytes" if config.link.counts_bytes else "relax the deadline"

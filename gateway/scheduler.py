@@ -157,14 +157,22 @@ class Scheduler:
         return calls.passable(self.cores, index, np.ascontiguousarray(sizes, np.int64), now_ns)
 
     def admit(
-        self, index: int, sizes: Sequence[int] | Ints, now_ns: int, passed: int = 0
+        self,
+        index: int,
+        sizes: Sequence[int] | Ints,
+        now_ns: int,
+        passed: int = 0,
+        more: bool = False,
     ) -> Admission:
-        """Take in a class's arrivals, the first `passed` of which have been sent early."""
+        """Take in a class's arrivals, the first `passed` of which have been sent early.
+
+        `more` says that others wait behind them, so a class that was blocking has not caught up.
+        """
         sizes = np.ascontiguousarray(sizes, np.int64)
         if len(sizes) > len(self._kept):
             self._kept = np.zeros(2 * len(sizes), bool)
         received, dropped, evicted = calls.admit(
-            self.cores, self._ring, index, sizes, now_ns, passed, self._kept
+            self.cores, self._ring, index, sizes, now_ns, passed, more, self._kept
         )
         return Admission(received, dropped, evicted, self._kept[:received])
 
@@ -255,6 +263,6 @@ def _load_kernels() -> None:
     calls.make_plan(core, ring, counts)
     calls.commit(core, ring, counts, 0)
     calls.passable(core, 0, counts, 0)
-    calls.admit(core, ring, 0, counts, 0, 0, np.zeros(1, bool))
+    calls.admit(core, ring, 0, counts, 0, 0, False, np.zeros(1, bool))
     calls.reject(core, 0, 0, 0, 0)
     calls.end_slot(core, ring)

@@ -43,8 +43,8 @@ def demo(
         if failure := result.status["policy"]["failure"]:
             print(f"The fallback rule took over from {failure}.")
         for each in classes:
-            if each["budget"] is not None:
-                verdict = "kept" if each["violation_rate"] <= each["budget"] else "missed"
+            if each["keeps_budget"] is not None:
+                verdict = "kept" if each["keeps_budget"] else "missed"
                 print(f"Class {each['name']} {verdict} its budget.")
         print(
             f"{result.produced:,} produced = {result.consumed:,} consumed + "

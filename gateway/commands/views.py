@@ -10,16 +10,18 @@ if TYPE_CHECKING:
     from rich.table import Table
 
 _COUNTS = ("received", "sent", "dropped", "queued")
+_RATES = ("missed_fraction", "max_missed", "violation_rate", "budget")
 
 
 def class_table(classes: list[dict[str, Any]]) -> "Table":
-    headings = ["class", *_COUNTS, "delay", "violations", "budget", "missed"]
+    headings = ["class", *_COUNTS, "delay", "oldest", "missed", "max", "violations", "budget"]
     rows = [
         [
             each["name"],
             *(f"{each[key]:,}" for key in _COUNTS),
             f"{each['mean_delay_ms']:.1f} ms",
-            *(percent(each[key]) for key in ("violation_rate", "budget", "missed_fraction")),
+            _duration(each["oldest_wait_ms"]),
+            *(percent(each[key]) for key in _RATES),
         ]
         for each in classes
     ]
@@ -52,9 +54,22 @@ def status_view(status: dict[str, Any]) -> "Group":
         lines.append(f"uplink   {uplink['endpoint']}, {state}")
         lines += [f"         {name} waits for its consumer there" for name in uplink["stalled"]]
     for each in status["classes"]:
-        if each["budget"] is not None and status["guard"]:
-            credit = each["guard_credit"]
-            standing = "served first" if credit < 1 else f"{credit:.1f} violations to spare"
-            overruled = f"policy overruled in {each['interventions']:,} slots"
-            lines.append(f"budget   {each['name']}: {standing}; {overruled}")
+        if each["keeps_budget"] is not None:
+            verdict = "kept" if each["keeps_budget"] else "NOT KEPT"
+            guarded = f"; {_standing(each)}" if status["guard"] else ""
+            lines.append(f"budget   {each['name']}: {verdict}{guarded}")
     return Group(*lines, "", class_table(status["classes"]))
+
+
+def _standing(each: dict[str, Any]) -> str:
+    spare = f"{each['guard_missed_credit']:,.0f} packets"
+    if each["guard_credit"] is not None:
+        spare += f" and {each['guard_credit']:.1f} violations"
+    standing = "served first" if each["served_first"] else f"{spare} to spare"
+    return f"{standing}; policy overruled in {each['interventions']:,} slots"
+
+
+def _duration(milliseconds: float) -> str:
+    if milliseconds >= 60_000:
+        return str(timedelta(seconds=round(milliseconds / 1000)))
+    return f"{milliseconds / 1000:.1f} s" if milliseconds >= 1000 else f"{milliseconds:.0f} ms"

@@ -19,6 +19,7 @@ Model = TypeVar("Model", bound=BaseModel)
 _ADVICE = {
     "when_full": 'choose "drop_newest", "drop_oldest" or "block"',
     "budget": "it is a fraction: 0.01 is 1%",
+    "max_missed": "it is a fraction: 0.01 is 1%",
     "min_share": "it is a fraction: 0.1 is 10%",
     "buffer_packets": "say how many packets may wait, such as 1000",
     "ipc_mode": "write it in octal, as in 0o660",

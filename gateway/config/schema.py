@@ -30,15 +30,24 @@ class ClassConfig(Outbound):
     when_full: Literal["drop_newest", "drop_oldest", "block"]
     deadline_ms: Milliseconds | None = None
     budget: float | None = Field(None, ge=0, lt=1)
+    max_missed: float | None = Field(None, ge=0, lt=1)
     weight: float = Field(1.0, ge=1e-3, le=1e6)
     min_share: Fraction = 0.0
     expire_ms: Milliseconds | None = None
     traffic: Traffic | None = None
 
+    @property
+    def allowed_missed(self) -> float | None:
+        """`max_missed`, or its default. None for a class to which nothing is promised."""
+        if self.max_missed is None and self.budget is not None:
+            return min(2 * self.budget, 1.0)
+        return self.max_missed
+
     @model_validator(mode="after")
     def _budget_needs_deadline(self) -> Self:
-        if self.budget is not None and self.deadline_ms is None:
-            raise ValueError("a budget needs a deadline; add deadline_ms, or remove budget")
+        for key, name in ("budget", "a budget"), ("max_missed", "max_missed"):
+            if getattr(self, key) is not None and self.deadline_ms is None:
+                raise ValueError(f"{name} needs a deadline; add deadline_ms, or remove {key}")
         return self
 
 

@@ -20,6 +20,7 @@ def allocate(config: Config, count: int, splits: bool = False) -> tuple[Records,
     cores["overhead_bytes"] = config.link.overhead_bytes
     cores["queues"]["base"][:, : len(lengths)] = lengths.cumsum() - lengths
     cores["queues"]["mask"][:, : len(lengths)] = lengths - 1
+    cores["queues"]["held_ns"] = NEVER
     configure(cores, config)
     set_rule(cores, Rule.STRICT)
     return cores, np.zeros((count, lengths.sum()), PACKET)
@@ -43,6 +44,8 @@ def configure(cores: Records, config: Config) -> None:
         settings["quantum"] = quantum * each.weight / least_weight
         settings["min_share"] = each.min_share
         settings["budgeted"] = each.budget is not None
+        settings["guarded"] = each.allowed_missed is not None
+        settings["max_missed"] = each.allowed_missed or 0.0
         terms = guard.terms(each.budget or 0.0)
         settings["credit_gain"], settings["credit_cap"], settings["debt_cap"] = terms
 

@@ -4,7 +4,7 @@ Each takes the core in an array, since passing numba a bare record costs twenty 
 """
 
 from gateway.core import draft, plan, queues, slot, state
-from gateway.core.records import Core, Flags, Floats, Ints, Queue, Records, Ring
+from gateway.core.records import NEVER, Core, Flags, Floats, Ints, Queue, Records, Ring, WhenFull
 from gateway.jit import kernel
 
 
@@ -68,7 +68,14 @@ def passable(cores: Records, index: int, sizes: Ints, now_ns: int) -> int:
 
 @kernel
 def admit(
-    cores: Records, ring: Ring, index: int, sizes: Ints, now_ns: int, passed: int, kept: Flags
+    cores: Records,
+    ring: Ring,
+    index: int,
+    sizes: Ints,
+    now_ns: int,
+    passed: int,
+    more: bool,
+    kept: Flags,
 ) -> tuple[int, int, int]:
     """Count the first `passed` arrivals as sent, and offer the rest to the queue.
 
@@ -88,6 +95,9 @@ def admit(
         queues.pass_on(core, queue, sizes[position])
     before = queue.packets
     received, evicted = queues.admit(core, ring, queue, sizes[passed:], now_ns, 0, kept)
+    blocks = queue.settings.when_full == WhenFull.BLOCK
+    still_held = more and blocks and queue.held_ns != NEVER
+    queues.hold_back(queue, passed + received < len(sizes) or still_held, now_ns)
     if evicted:  # the packets that were planned may be gone
         draft.withdraw(queue)
     return received, received - (queue.packets - before + evicted), evicted

@@ -1,6 +1,16 @@
 """Bounded FIFOs of arrival times and sizes, and the count of what enters and leaves them."""
 
-from gateway.core.records import DELAY_EDGES_NS, Core, Drop, Flags, Ints, Queue, Ring, WhenFull
+from gateway.core.records import (
+    DELAY_EDGES_NS,
+    NEVER,
+    Core,
+    Drop,
+    Flags,
+    Ints,
+    Queue,
+    Ring,
+    WhenFull,
+)
 from gateway.jit import kernel
 
 _SUMMED_AT_ONCE = 256  # delays, in an integer that a year of each cannot overflow
@@ -53,6 +63,36 @@ def admit(
 
 
 @kernel
+def hold_back(queue: Queue, holding: bool, now_ns: int) -> None:
+    """Note whether `block` is keeping packets waiting outside the queue."""
+    queue.held_ns = min(queue.held_ns, now_ns) if holding else NEVER
+
+
+@kernel
+def note_overdue(ring: Ring, queue: Queue, now_ns: int) -> None:
+    """Count as missed the packets whose deadline has passed while they wait.
+
+    Nothing says how long a packet waited outside. So once producers have been held back for longer
+    than the deadline, whatever they get in is taken to be late.
+    """
+    head_ns = ring[place(queue, 0)].arrived_ns if queue.packets else now_ns
+    queue.waited_ns = now_ns - min(head_ns, queue.held_ns)
+    late_before_ns = now_ns - queue.settings.deadline_ns
+    queue.slot.overheld = queue.held_ns < late_before_ns
+    late = _search(ring, queue, queue.overdue, queue.packets, late_before_ns)
+    _miss(queue, queue.packets if queue.slot.overheld else late)
+
+
+@kernel
+def free_packets(queue: Queue) -> float:
+    """The room that is left, under the tighter of the buffer's two bounds."""
+    holds = float(queue.settings.buffer_packets)
+    if queue.bytes * holds > queue.settings.buffer_bytes * float(queue.packets):
+        holds = queue.settings.buffer_bytes * float(queue.packets) / queue.bytes
+    return float(holds - queue.packets)
+
+
+@kernel
 def may_pass(core: Core, queue: Queue, size: int, left: int) -> bool:
     """Whether `send_early` lets an arrival go at once, with `left` units of the slot unspent."""
     idle = queue.packets == 0 and not queue.slot.refused
@@ -68,6 +108,7 @@ def pass_on(core: Core, queue: Queue, size: int) -> None:
     queue.totals.sent += 1
     queue.totals.sent_bytes += size
     queue.totals.delays[0] += 1
+    queue.totals.missed += queue.slot.overheld
     queue.slot.sent = True
     queue.slot.departures += not queue.slot.waited
 
@@ -77,6 +118,7 @@ def reject(queue: Queue, reason: int, packets: int, size: int) -> None:
     """Count packets, of `size` bytes in all, that were dropped as they arrived."""
     _receive(queue, packets, size)
     queue.totals.dropped[reason] += packets
+    queue.totals.missed += packets
     queue.totals.dropped_bytes += size
     if reason != Drop.FULL:  # no policy could have kept them
         queue.slot.offered -= packets
@@ -94,6 +136,7 @@ def send(core: Core, ring: Ring, queue: Queue, count: int, now_ns: int) -> int:
     slot.departures += judged
     slot.sent |= count > 0
     size, units = _remove(core, ring, queue, count)
+    queue.overdue = max(0, queue.overdue - count)
     if count:
         queue.units, units, queue.paid = queue.units + queue.paid, units - queue.paid, 0
     totals.sent += count
@@ -115,6 +158,10 @@ def discard(core: Core, ring: Ring, queue: Queue, count: int, reason: int) -> No
 
     One that has begun to leave is passed over. If not, an overloaded class would finish none.
     """
+    kept_overdue = min(queue.overdue, int(queue.paid > 0))
+    counted = min(count, queue.overdue - kept_overdue)
+    queue.totals.missed += count - counted
+    queue.overdue -= counted
     if queue.paid:
         begun, last = ring[place(queue, 0)], ring[place(queue, count)]
         begun.size, last.size, last.arrived_ns = last.size, begun.size, begun.arrived_ns
@@ -128,6 +175,13 @@ def discard(core: Core, ring: Ring, queue: Queue, count: int, reason: int) -> No
 def arrived_before(ring: Ring, queue: Queue, time_ns: int) -> int:
     """How many of the queued packets arrived before `time_ns`."""
     return _search(ring, queue, 0, queue.packets, time_ns)
+
+
+@kernel
+def _miss(queue: Queue, packets: int) -> None:
+    """Count as missed any of the first `packets` that has not been."""
+    queue.totals.missed += max(0, packets - queue.overdue)
+    queue.overdue = max(queue.overdue, packets)
 
 
 @kernel
@@ -185,6 +239,8 @@ def _append(core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, ga
     queue.bytes += size
     queue.units += units
     _receive(queue, len(sizes), size)
+    if queue.slot.overheld:
+        _miss(queue, queue.packets)
 
 
 @kernel
@@ -219,7 +275,10 @@ def _note_delays(ring: Ring, queue: Queue, start: int, stop: int, now_ns: int) -
         queue.totals.delays[bucket] += newer - older
         newer = older
     late_before_ns = now_ns - queue.settings.deadline_ns
-    queue.totals.late += _search(ring, queue, start, stop, late_before_ns) - start
+    on_time = _search(ring, queue, start, stop, late_before_ns)
+    queue.totals.late += on_time - start
+    if on_time > start:
+        _miss(queue, on_time)
     total_ns = 0.0
     while start < stop:
         run, part_ns = ring[_run(queue, start, min(stop - start, _SUMMED_AT_ONCE))], 0

@@ -10,7 +10,7 @@ import math
 
 from gateway.core import mapper
 from gateway.core.draft import take_all, take_one, take_within, wanted
-from gateway.core.queues import place
+from gateway.core.queues import free_packets, place
 from gateway.core.records import Core, Queue, Ring
 from gateway.jit import kernel
 
@@ -62,7 +62,8 @@ def headroom(core: Core, ring: Ring) -> None:
         for index in range(1, core.classes):
             queue = core.queues[index]
             if wanted(queue):
-                room = _free_packets(queue) + (min(stride, wanted(queue)) - 1) - queue.mean_arrivals
+                room = free_packets(queue) + queue.plan.packets
+                room = room + (min(stride, wanted(queue)) - 1) - queue.mean_arrivals
                 if room < least:
                     best, least = index, room
         _take_stride(core, ring, core.queues[best], stride)
@@ -124,12 +125,3 @@ def _skip_rounds(core: Core, ring: Ring) -> None:
         if wanted(queue):
             queue.plan.deficit += rounds * queue.settings.quantum
             queue.plan.deficit -= take_within(core, ring, queue, queue.plan.deficit)
-
-
-@kernel
-def _free_packets(queue: Queue) -> float:
-    """The room that the plan leaves, under the tighter of the buffer's two bounds."""
-    holds = float(queue.settings.buffer_packets)
-    if queue.bytes * holds > queue.settings.buffer_bytes * float(queue.packets):
-        holds = queue.settings.buffer_bytes * float(queue.packets) / queue.bytes
-    return float(holds - queue.packets + queue.plan.packets)

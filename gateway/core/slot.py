@@ -33,9 +33,11 @@ def open_slot(core: Core, ring: Ring, now_ns: int, capacity: float, expired: Int
         queues.discard(core, ring, queue, expired[index], Drop.EXPIRED.value)
         if queue.packets == 0:  # an empty class banks nothing, even if no plan follows
             queue.deficit = queue.plan.deficit = 0.0
+        queues.note_overdue(ring, queue, now_ns)
         guard.accrue_share(core, queue)
         state.record(core, ring, queue, now_ns)
         _fold_in_arrivals(core, queue)
+        guard.review(core, ring, queue)
     core.slots += 1
 
 
@@ -78,14 +80,14 @@ def close_slot(core: Core, ring: Ring) -> None:
         slot = queue.slot
         active = slot.waited or slot.sent
         late = slot_delay_ns(core, ring, queue) > queue.settings.deadline_ns
-        queue.violated = active and (late or slot.lost)
+        queue.violated = active and (late or slot.lost or slot.overheld)
         _count_slots(queue, int(active), int(queue.violated))
         queue.totals.interventions += slot.intervened
         if slot.refused:  # a class banks nothing while its consumer is away
             queue.owed = 0.0
         slot.waiting = slot.departures = slot.delay_ns = 0
         slot.waited = slot.sent = slot.lost = slot.refused = slot.intervened = False
-        queue.plan.forced = False
+        slot.overheld = queue.plan.forced = False
     draft.clear(core)
 
 

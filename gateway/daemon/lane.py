@@ -40,6 +40,7 @@ class Lane:
         self.index, self.ingress, self.spool, self.egress = index, ingress, spool, egress
         self.unread = True  # the ingress may hold messages
         self.paused = False  # there is no room for them until something is sent
+        self.is_holding = False  # it has paused, and has not caught up since
         self.refused = False  # the consumer took less than it was offered
         self._scheduler = scheduler
         self._settings = scheduler.config.classes[index]
@@ -51,27 +52,25 @@ class Lane:
         scheduler, index = self._scheduler, self.index
         if self._blocks:
             packets, size = scheduler.room(index)
-            sizes, stop = self.ingress.read(packets, size + 1)
-            self.paused = packets == 0
+            sizes, stop = self.ingress.read(packets + 1, size + 1)  # one more shows if any waits
         else:
             sizes, stop = self.ingress.read()
-        self.unread = stop != _DRAINED
+        self.unread = more = stop != _DRAINED or len(sizes) == len(self.spool.sizes)
         if stop == _REFUSED:
             self._count_refusal()
         elif stop == _NO_ROOM:
             self.paused = True
-        if not len(sizes):
+        if not len(sizes) and not self.is_holding:
             return
         passed = scheduler.passable(index, sizes, now_ns)
         if passed:
             passed = self.send(passed)
-        received, _, evicted, kept = scheduler.admit(index, sizes, now_ns, passed)
+        received, _, evicted, kept = scheduler.admit(index, sizes, now_ns, passed, more)
         if received:
             self.spool.settle(kept, evicted)
         if passed + received < len(sizes):
             self.paused = self.unread = True
-        elif len(sizes) == len(self.spool.sizes):
-            self.unread = True
+        self.is_holding = self.paused or (self.is_holding and more)
 
     def send(self, count: int) -> int:
         """Offer packets to the consumer, and return how many it took."""

@@ -29,6 +29,7 @@ _CLASS_COUNTERS = [
     ("received", "packets_received", "Packets read from ZeroMQ."),
     ("sent", "packets_sent", "Packets handed to ZeroMQ."),
     ("late", "packets_late", "Packets sent after their deadline."),
+    ("missed", "packets_missed", "Packets dropped, or undelivered as their deadline passed."),
     ("received_bytes", "received_bytes", "Payload read from ZeroMQ."),
     ("sent_bytes", "sent_bytes", "Payload handed to ZeroMQ."),
     ("dropped_bytes", "dropped_bytes", "Payload dropped."),
@@ -80,6 +81,8 @@ def _traffic(config: Config, queues: Records) -> Iterator[Metric]:
         yield by_class(CounterMetricFamily, name, meaning, config, totals[field])
     yield by_class(GaugeMetricFamily, "queue_packets", "Packets queued.", config, queues["packets"])
     yield by_class(GaugeMetricFamily, "queue_bytes", "Payload queued.", config, queues["bytes"])
+    waits = queues["waited_ns"] / 1e9
+    yield by_class(GaugeMetricFamily, "oldest_wait_seconds", "The longest wait now.", config, waits)
 
     drops = CounterMetricFamily("csac_packets_dropped", "Packets lost.", labels=["class", "reason"])
     for name, total in zip(config.names, totals, strict=True):
@@ -95,6 +98,7 @@ def _targets(config: Config, queues: Records) -> Iterator[Metric]:
     credits = [each["credit"] if each["settings"]["budgeted"] else None for each in queues]
     for name, meaning, values in [
         ("budget_ratio", "The allowed violation rate.", [each.budget for each in classes]),
+        ("max_missed_ratio", "The allowed missed fraction.", [c.allowed_missed for c in classes]),
         (
             "deadline_seconds",
             "The delay target.",

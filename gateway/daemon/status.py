@@ -5,6 +5,7 @@ import time
 from dataclasses import asdict
 from typing import Any
 
+from gateway.core.records import Queue
 from gateway.daemon.assembly import Daemon
 from gateway.links.reported import Reported
 from gateway.policy.loading import drift, policy_name
@@ -14,7 +15,7 @@ from gateway.report import describe_rate, summarise
 def describe(daemon: Daemon) -> dict[str, Any]:
     config, scheduler, choice = daemon.config, daemon.scheduler, daemon.selector.choice
     policy, cores = scheduler.in_service, scheduler.snapshot()
-    capacity, credits = int(cores["capacity"][0]), cores["queues"]["credit"][0].tolist()
+    capacity = int(cores["capacity"][0])
     return {
         "state": "draining" if daemon.draining else "running",
         "pid": os.getpid(),
@@ -36,9 +37,18 @@ def describe(daemon: Daemon) -> dict[str, Any]:
         },
         "uplink": _uplink(daemon),
         "classes": [
-            asdict(each) | {"guard_credit": None if each.budget is None else credit}
-            for each, credit in zip(summarise(config, cores), credits, strict=False)
+            asdict(each) | _standing(queue)
+            for each, queue in zip(summarise(config, cores), cores["queues"][0], strict=False)
         ],
+    }
+
+
+def _standing(queue: Queue) -> dict[str, Any]:
+    settings = queue["settings"]
+    return {
+        "guard_credit": float(queue["credit"]) if settings["budgeted"] else None,
+        "guard_missed_credit": float(queue["missed_credit"]) if settings["guarded"] else None,
+        "served_first": bool(queue["first"]),
     }
 
 

@@ -134,3 +134,40 @@ def test_min_share_is_not_banked_while_idle():
     scheduler = Scheduler(site({}, {"min_share": 0.2}, guard=True), "strict")
     last = deque((play(scheduler, slot, 10, [20, 50 * (slot == 99)]) for slot in range(102)), 2)
     assert list(last) == [[8, 2], [8, 2]]
+
+
+@pytest.mark.parametrize("promise", [{"budget": 0.01}, {"max_missed": 0.02}])
+@pytest.mark.parametrize("rule", ["dynamic", "static"])
+def test_tail_drops_are_held_within_max_missed(promise, rule):
+    classes = {"buffer_packets": 50, "deadline_ms": 100, **promise}, {"buffer_packets": 5_000}
+    reports = []
+    for guarded in True, False:
+        scheduler = Scheduler(site(*classes, guard=guarded), rule)
+        for slot in range(2_000):
+            play(scheduler, slot, 60, [25, 500])
+        reports.append(scheduler.report()[0])
+    assert reports[0].missed_fraction <= 0.02 < 0.1 < reports[1].missed_fraction
+    assert [each.keeps_budget for each in reports] == [True, False]
+
+
+@pytest.mark.parametrize("when_full", ["drop_newest", "drop_oldest"])
+@pytest.mark.parametrize("seed", range(12))
+def test_a_starved_class_keeps_max_missed_wherever_strict_would(when_full, seed):
+    rng = np.random.default_rng(seed)
+    traffic = {"model": "mmpp", "mean_normal_ms": 1_500, "mean_burst_ms": 100}
+    traffic |= {"normal_pps": rng.uniform(0, 2_000), "burst_pps": rng.uniform(3_000, 7_000)}
+    alarm = {"when_full": when_full, "traffic": traffic, "max_missed": 0.01}
+    alarm |= {
+        "deadline_ms": rng.uniform(100, 2_000),
+        "buffer_packets": int(10 ** rng.uniform(2.3, 4)),
+    }
+    flood = {"traffic": {"model": "poisson", "rate_pps": 20_000}}
+    config = site(alarm, flood, guard=True, link={"source": "fixed", "rate_pps": 6_000})
+    starving = prepare(config, Candidate("starving", policies.starving(config)))
+    strict, starved = (
+        score(config, policy, Trial(2, 5_000, 0)).classes[0]
+        for policy in (load_policy(config, "strict"), starving)
+    )
+    assert strict.keeps_budget
+    assert starved.keeps_budget
+    assert starved.interventions

@@ -92,6 +92,7 @@ def _arrive(core: Core, ring: Ring, packets: Ints, sizes: Ints, scratch: Scratch
     for index in range(core.classes):
         queue, rest = core.queues[index], packets[index] - passed[index]
         if rest == 0:
+            queues.hold_back(queue, False, 0)
             continue
         each, larger = divmod(sizes[index], packets[index])
         offered, larger = scratch.sizes[:rest], larger - passed[index]
@@ -101,6 +102,7 @@ def _arrive(core: Core, ring: Ring, packets: Ints, sizes: Ints, scratch: Scratch
         first_ns = core.slot_end_ns - core.slot_ns + gap_ns // 2 + passed[index] * gap_ns
         received, _ = queues.admit(core, ring, queue, offered, first_ns, gap_ns, scratch.kept)
         queue.totals.deferred += rest - received
+        queues.hold_back(queue, received < rest, first_ns + received * gap_ns)
 
 
 @kernel
