@@ -4,9 +4,9 @@ They load neither numba nor onnxruntime. Any ZeroMQ client can do the same: see 
 """
 
 import contextlib
-import fcntl
 import math
 import os
+import socket as system
 import struct
 import termios
 import threading
@@ -20,8 +20,10 @@ from typing import Self
 
 import zmq
 
-from gateway.config.addresses import Endpoint
+from gateway.config.addresses import Endpoint, HostPort
+from gateway.wire.connection import Connection, queued_bytes
 from gateway.wire.keys import Keys, read_key
+from gateway.wire.names import look_up
 
 KeyFiles = tuple[str | PathLike[str], str | PathLike[str]]
 
@@ -49,6 +51,23 @@ def unpack(frame: bytes) -> list[bytes]:
     raise ValueError('not a batch; does this class have egress_framing = "batch"?')
 
 
+def _choose_address(peer: Endpoint) -> tuple[str, bool]:
+    """An address, and whether it is IPv6. Of a name's addresses, ZeroMQ tries only the first."""
+    if not peer.needs_lookup or not isinstance(peer.place, HostPort):
+        return peer.address, "[" in peer.address or "*" in peer.address
+    try:
+        places = look_up(peer.place)
+    except OSError:  # ZeroMQ goes on asking
+        return peer.address, False
+    usual = next((each for each in places if ":" not in each.host), places[0])
+    for place in [usual, *(each for each in places if each != usual)] if places[1:] else []:
+        with contextlib.suppress(OSError), system.create_connection((place.host, place.port), 4):
+            if place != usual:
+                return f"tcp://{place}", ":" in place.host
+            break
+    return peer.address, ":" in usual.host
+
+
 class _Client:
     def __init__(self, kind: int, endpoint: str, keys: KeyFiles | None) -> None:
         peer, secure = Endpoint.parse(endpoint).peer(), None
@@ -59,7 +78,8 @@ class _Client:
                 raise ValueError("keys are for an endpoint that the gateway binds")
         self._context = zmq.Context()
         self._socket = socket = self._context.socket(kind)
-        socket.hwm, socket.linger, socket.ipv6 = _MARK, 0, "[" in peer.address
+        address, socket.ipv6 = _choose_address(peer)
+        socket.hwm, socket.linger = _MARK, 0
         if secure:
             secure.visit(socket, secure.server)
         # After a refusal ZeroMQ drops what it holds, and says nothing. A stranger's does no harm.
@@ -69,8 +89,8 @@ class _Client:
         self._monitor.rcvhwm = 0  # ZeroMQ's thread would wait for a full monitor
         self._monitor.connect("inproc://monitor")
         self._has_met = self._is_refused = False
-        self._is_ipc, self._descriptors = isinstance(peer.place, Path), set[int]()
-        (socket.connect if peer.connects else socket.bind)(peer.address)
+        self._peer, self._descriptors = peer, set[int]()
+        (socket.connect if peer.connects else socket.bind)(address)
 
     def close(self) -> None:
         self._release(0)
@@ -168,14 +188,16 @@ class Producer(_Client):
                 self._started.notify()
 
     def _part(self) -> None:
-        """Over ipc, a ZeroMQ that is full throws away what it has not read when its peer hangs up.
+        """ZeroMQ lingers only until the kernel has everything, and there it is not yet safe.
 
-        So a second descriptor keeps the connection open until the kernel has nothing left of it.
+        Over ipc, a gateway that is behind discards what it has not read when its peer hangs up.
+        Over TCP, the kernel gives up on a closed connection after a few minutes. So a second
+        descriptor keeps the connection open until the kernel has nothing left of it.
         """
         self._check_welcome(self._spare_ms())
         with contextlib.ExitStack() as stack:
             kept = []
-            for descriptor in self._descriptors if self._is_ipc else ():
+            for descriptor in self._descriptors:
                 with contextlib.suppress(OSError):  # it has just been closed
                     kept.append(os.dup(descriptor))
                     stack.callback(os.close, kept[-1])
@@ -183,7 +205,7 @@ class Producer(_Client):
             deadline = started + (linger_ms - 2) / 1000  # ZeroMQ's timer can be a little early
             self._release(linger_ms)
             while time.monotonic() < deadline:
-                if not any(any(fcntl.ioctl(each, termios.TIOCOUTQ, bytes(4))) for each in kept):
+                if not any(queued_bytes(each, termios.TIOCOUTQ) for each in kept):
                     return
                 time.sleep(0.001)
         raise TimeoutError(_NOT_TAKEN)
@@ -224,6 +246,7 @@ class Consumer(_Client):
         super().__init__(zmq.PULL, endpoint, keys)
         self.site: str | None = None  # that the last packet came from, under `site_frame`
         self._unread: deque[bytes] = deque()
+        self._is_probing = False
 
     def receive(self, timeout: float | None = None) -> bytes:
         """The next packet. Raises `TimeoutError` if none comes within `timeout` seconds."""
@@ -238,12 +261,26 @@ class Consumer(_Client):
             return rest
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while not self._socket.poll(math.ceil(1000 * min(1, max(0, deadline - time.monotonic())))):
-            self._check_welcome()
+            self._probe(True)
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"no packet within {timeout:g} s")
+        if self._is_probing:
+            self._probe(False)
         *label, frame = self._socket.recv_multipart()
         self.site = label[0].decode(errors="replace") if label else None
         return unpack(frame)
+
+    def _probe(self, probing: bool) -> None:
+        """A consumer sends nothing, so only a probe shows that the gateway has given up on it.
+
+        It probes only while it is waiting, since a reset also discards whatever is unread.
+        """
+        self._check_welcome()
+        self._is_probing = probing
+        for descriptor in self._descriptors:
+            if connection := Connection.adopt(descriptor, self._peer):
+                with contextlib.closing(connection):
+                    connection.keep_alive(probing)
 
     def __iter__(self) -> Iterator[bytes]:
         while True:

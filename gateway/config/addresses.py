@@ -36,6 +36,13 @@ class HostPort:
     def is_wildcard(self) -> bool:
         return self.host in ("*", "0.0.0.0", "::")
 
+    @property
+    def is_name(self) -> bool:
+        """Whether it has to be looked up."""
+        return not (
+            self.is_loopback or self.is_wildcard or re.fullmatch(r"[\d.]+|.*:.*", self.host)
+        )
+
     def from_this_host(self) -> "HostPort":
         """Where a local client reaches a server that listens here."""
         if self.is_wildcard or self.host in ("localhost", "lo"):
@@ -95,9 +102,7 @@ class Endpoint:
     @property
     def needs_lookup(self) -> bool:
         """Whether it connects to a host by name."""
-        if not self.connects or isinstance(self.place, Path) or self.is_local:
-            return False
-        return not re.fullmatch(r"[\d.]+|.*:.*", self.place.host)
+        return self.connects and isinstance(self.place, HostPort) and self.place.is_name
 
     def peer(self) -> "Endpoint":
         """The other end, for a client on this host."""

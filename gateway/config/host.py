@@ -28,6 +28,7 @@ class Curve(Table):
     secret_key_file: FilePath
     server_key_file: FilePath | None = None  # of the peers that this host connects to
     clients_dir: FilePath | None = None  # of the peers that may connect to it
+    consumers_dir: FilePath | None = None  # of those that may read an egress, in their place
 
 
 class Uplink(Table):
@@ -84,12 +85,21 @@ class Host(Table):
         return not endpoint.is_local and self._has_keys_for(endpoint)
 
     def _has_keys_for(self, endpoint: Endpoint) -> bool:
-        curve = self.curve
-        return bool(curve and (curve.server_key_file if endpoint.connects else curve.clients_dir))
+        if not (curve := self.curve):
+            return False
+        if endpoint.connects:
+            return bool(curve.server_key_file)
+        return bool(curve.clients_dir or (curve.consumers_dir and self._is_egress(endpoint)))
+
+    def _is_egress(self, endpoint: Endpoint) -> bool:
+        return any(each.egress == endpoint for each in getattr(self, "classes", ()))
 
     def _require_keys(self, endpoint: Endpoint, key: str, plaintext: bool, where: str = "") -> None:
         if not (endpoint.is_local or self.is_encrypted(endpoint) or plaintext):
             peers = "server_key_file" if endpoint.connects else "clients_dir"
+            peers = (
+                "consumers_dir" if self._is_egress(endpoint) and not endpoint.connects else peers
+            )
             raise ValueError(
                 f"{key}: {endpoint} is beyond loopback, so it needs [curve] secret_key_file "
                 f"and {peers} (see `csac-gateway keygen`), or else plaintext = true{where}"

@@ -43,9 +43,21 @@ class ReceiverConfig(Host):
         self._require_keys(self.listen, "uplink.listen", self.uplink.plaintext, " under [uplink]")
         for each in self.classes:
             self._require_keys(each.egress, f"classes[{each.name!r}].egress", self.plaintext)
+            if self.is_encrypted(each.egress) and not each.egress.connects:
+                self._require_consumers_list(each)
         own = [(Endpoint(self.uplink.metrics), "uplink.metrics"), (self.listen, "uplink.listen")]
         require_distinct(self.classes, own)
         return self
+
+    def _require_consumers_list(self, each: Destination) -> None:
+        assert self.curve is not None
+        sites, consumers = self.curve.clients_dir, self.curve.consumers_dir
+        if not consumers or (sites and sites.resolve() == consumers.resolve()):
+            raise ValueError(
+                f"classes[{each.name!r}].egress: {each.egress} is beyond loopback, so its "
+                "consumers' keys need a folder of their own, as [curve] consumers_dir; a key in "
+                "clients_dir is a site's, and must not read what other sites send"
+            )
 
 
 def load_receiver_config(file: Path) -> ReceiverConfig:

@@ -25,8 +25,8 @@ from gateway.policy.loading import Policy, drift, policy_name
 from gateway.scheduler import Scheduler
 from gateway.traces.recording import pack
 from gateway.uplink.sender import Sender
-from gateway.wire.doorman import Doorman
 from gateway.wire.keys import read_keys
+from gateway.wire.monitor import Monitor
 from gateway.wire.sockets import Sockets
 
 log = logging.getLogger(__name__)
@@ -47,11 +47,11 @@ class Daemon:
             self.scheduler.use(self.selector.restore(config))
         except PolicyError as error:
             self.scheduler.fall_back(str(error))
-        self.doorman = Doorman(config, keys, sockets.context)
-        link = _open_link(config, sockets, self.doorman)
+        self.monitor = Monitor(config, keys, sockets)
+        link = _open_link(config, self.monitor)
         estimator = link.estimator if isinstance(link, Measured) else None
         uplink = Sender(config, keys, sockets, estimator) if config.uplink else None
-        lanes = open_lanes(self.scheduler, sockets, self.doorman, link.peak, uplink)
+        lanes = open_lanes(self.scheduler, self.monitor, link.peak, uplink)
         self.loop = SlotLoop(self.scheduler, link, lanes, uplink)
         self.handover = Handover()
         self.started = time.monotonic()
@@ -93,9 +93,9 @@ class Daemon:
             return {"content": pack(found), "seconds": found.seconds}
 
     def redial(self) -> None:
-        for door in self.doorman.stranded():
-            if not self.draining:
-                self.handover.call(partial(self.doorman.redial, door))
+        for peers in self.monitor.endpoints:
+            if peers.needs_redial:
+                self.handover.call(partial(self.loop.disturb, peers.redial))
 
     def free_stuck_policy(self) -> None:
         """Interrupt an actor that several calls in a row have found at work on the same slot."""
@@ -108,14 +108,14 @@ class Daemon:
     def _reload(self) -> None:
         old, new = self.config, load_config(self.config.file)
         fixed, keys = fixed_changes(old, new), read_keys(new)
-        if old.curve and new.curve and self.doorman.keys != keys:
+        if old.curve and new.curve and self.monitor.keys != keys:
             fixed.append("curve (the gateway's key or the server's)")
         if fixed:
             raise GatewayError(f"{new.file}: a restart is needed to change {', '.join(fixed)}")
         link = Modelled(new) if isinstance(self.loop.link, Modelled) else self.loop.link
         policy = self.selector.follow(new)
         self.handover.call(lambda: self.loop.retune(new, link))
-        self.doorman.allow(keys)
+        self.monitor.allow(keys)
         self._install(policy)
         self.reloads += 1
         log.info("reloaded %s", new.file)
@@ -131,9 +131,9 @@ class Daemon:
             log.warning("it is out of date: trained for %s", "; ".join(changes))
 
 
-def _open_link(config: Config, sockets: Sockets, doorman: Doorman) -> LiveLink:
+def _open_link(config: Config, monitor: Monitor) -> LiveLink:
     if isinstance(config.link, ReportedLink):
-        endpoint = config.link.endpoint
-        socket = sockets.open(zmq.PULL, endpoint, _REPORTS_MARK, partial(doorman.watch, endpoint))
-        return Reported(config, socket)
+        return Reported(
+            config, monitor.create(zmq.PULL, config.link.endpoint, _REPORTS_MARK).socket
+        )
     return Measured(config) if isinstance(config.link, MeasuredLink) else Modelled(config)

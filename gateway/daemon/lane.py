@@ -2,7 +2,6 @@
 
 import logging
 import time
-from functools import partial
 
 import zmq
 
@@ -13,17 +12,17 @@ from gateway.scheduler import Scheduler
 from gateway.uplink.channel import Channel
 from gateway.uplink.sender import Sender
 from gateway.wire import sizing
-from gateway.wire.doorman import Doorman
 from gateway.wire.egress import Egress
 from gateway.wire.ingress import MAX_FRAMES, Ingress, Stop
-from gateway.wire.sockets import Sockets
+from gateway.wire.monitor import Monitor
+from gateway.wire.peers import Peers
 from gateway.wire.spool import Spool
 
 log = logging.getLogger(__name__)
 
 # Plain integers, because an enum's members are slow to reach from a hot loop.
 _DRAINED, _REFUSED, _NO_ROOM = int(Stop.DRAINED), int(Stop.REFUSED), int(Stop.NO_ROOM)
-_ABANDON_SECONDS = 0.1
+_ABANDON_SECONDS = 0.5
 
 
 class Lane:
@@ -33,11 +32,13 @@ class Lane:
         self,
         scheduler: Scheduler,
         index: int,
+        peers: Peers,
         ingress: Ingress,
         spool: Spool,
         egress: Egress | Channel,
     ) -> None:
         self.index, self.ingress, self.spool, self.egress = index, ingress, spool, egress
+        self.peers = peers
         self.unread = True  # the ingress may hold messages
         self.paused = False  # there is no room for them until something is sent
         self.is_holding = False  # it has paused, and has not caught up since
@@ -71,6 +72,7 @@ class Lane:
         if passed + received < len(sizes):
             self.paused = self.unread = True
         self.is_holding = self.paused or (self.is_holding and more)
+        self.peers.read_while_behind = self.ingress.messages if self.is_holding else None
 
     def send(self, count: int) -> int:
         """Offer packets to the consumer, and return how many it took."""
@@ -91,15 +93,6 @@ class Lane:
         """What a full queue and one producer's ZeroMQ buffer hold, if each message is a packet."""
         return self._settings.buffer_packets + sizing.receive_mark(self._settings.framing)
 
-    def hang_up(self) -> bool:
-        """Part from the producers, unless that would throw away what ZeroMQ holds."""
-        connects = self._settings.ingress.connects
-        if connects and self.unread:
-            return False
-        self.ingress.hang_up(connects)
-        self.unread = True
-        return True
-
     def abandon(self) -> int:
         """Throw away what can still be read, and return how many packets that was."""
         count, until = 0, time.monotonic() + _ABANDON_SECONDS
@@ -109,7 +102,9 @@ class Lane:
             self.spool.drop(len(sizes))
             count += len(sizes) + (stop == _REFUSED)
             if stop == _DRAINED and not len(sizes):
-                break
+                if not (self.peers.listener and self.peers.connections):
+                    break
+                time.sleep(0.001)  # a producer's kernel may be sending the rest
         return count
 
     def _count_refusal(self) -> None:
@@ -135,8 +130,7 @@ class Lane:
 
 def open_lanes(
     scheduler: Scheduler,
-    sockets: Sockets,
-    doorman: Doorman,
+    monitor: Monitor,
     peak_capacity: float,
     uplink: Sender | None = None,
 ) -> list[Lane]:
@@ -144,27 +138,24 @@ def open_lanes(
     config, lanes = scheduler.config, []
     egresses: dict[Endpoint, Egress] = {}
 
-    def open_socket(kind: int, endpoint: Endpoint, mark: int) -> zmq.Socket[bytes]:
-        return sockets.open(kind, endpoint, mark, partial(doorman.watch, endpoint))
-
     def open_egress(each: ClassConfig) -> Egress:
         assert each.egress is not None
         if each.egress not in egresses:
-            socket = open_socket(
-                zmq.PUSH, each.egress, sizing.send_mark(config, each, peak_capacity)
-            )
+            mark = sizing.send_mark(config, each, peak_capacity)
+            socket = monitor.create(zmq.PUSH, each.egress, mark).socket
             egresses[each.egress] = Egress(socket, each.framing_out)
         return egresses[each.egress]
 
     for index, each in enumerate(config.classes):
         egress = Channel(uplink, scheduler, index) if uplink else open_egress(each)
         spool = Spool(sizing.spool_bytes(config, each))
+        peers = monitor.create(zmq.PULL, each.ingress, sizing.receive_mark(each.framing))
         ingress = Ingress(
-            open_socket(zmq.PULL, each.ingress, sizing.receive_mark(each.framing)),
+            peers.socket,
             spool,
             each.framing,
             sizing.max_message_bytes(config, each.framing),
             max_frames=1 if each.framing_out == "batch" else MAX_FRAMES,
         )
-        lanes.append(Lane(scheduler, index, ingress, spool, egress))
+        lanes.append(Lane(scheduler, index, peers, ingress, spool, egress))
     return lanes

@@ -1,7 +1,7 @@
 """The slot loop. Slots lie on a fixed grid, and one that is missed is gone: no debt builds up."""
 
-import select
 import time
+from collections.abc import Callable
 from time import monotonic_ns
 
 from gateway.config import Config
@@ -11,6 +11,7 @@ from gateway.daemon.timings import Timings
 from gateway.links.live import LiveLink
 from gateway.scheduler import Scheduler
 from gateway.uplink.sender import Sender
+from gateway.waiting import wait
 
 _TIDY_NS = 500_000_000
 _CATCH_UP_SECONDS = 0.002
@@ -63,6 +64,12 @@ class SlotLoop:
         self._size_uplink()
         for lane in self.lanes:
             lane.retune()
+
+    def disturb(self, step: Callable[[], None]) -> None:
+        """Do something to a socket, which may swallow the signal of a message."""
+        step()
+        for lane in self.lanes:
+            lane.unread = True
 
     def _start_slot(self) -> None:
         now_ns = monotonic_ns()
@@ -139,10 +146,9 @@ class SlotLoop:
         if self.uplink and self.uplink.unread:
             self.uplink.listen(monotonic_ns())
         if timeout_ns > 0 and not eager and not self.scheduler.is_empty:
-            select.select(urgent, (), (), min(timeout_ns, self._nap_ns) / 1e9)
+            wait(urgent, min(timeout_ns, self._nap_ns))
             timeout_ns = 0
-        # Unlike ZeroMQ's own poll, `select` does not round its timeout to milliseconds.
-        ready = select.select(watched + urgent, (), (), max(0, timeout_ns) / 1e9)[0]
+        ready = wait(watched + urgent, timeout_ns)
         if self.uplink and self.uplink.descriptor in ready:
             self.uplink.listen(monotonic_ns())
         for lane in self.lanes:

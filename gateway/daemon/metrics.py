@@ -57,7 +57,7 @@ def collect(daemon: Daemon) -> Iterator[Metric]:
     yield from _link(config, core, queues)
     yield from _loop_health(loop, core)
     yield from _policy(daemon)
-    yield from peers(daemon.doorman)
+    yield from peers(daemon.monitor)
     if isinstance(loop.link, Reported):
         yield from _reports(loop.link)
     if loop.uplink:

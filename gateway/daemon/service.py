@@ -21,7 +21,7 @@ from gateway.process.metrics import metrics_page
 from gateway.process.serving import repeating
 from gateway.process.signals import Signals
 from gateway.process.supervisor import Supervisor
-from gateway.process.tuning import settle_in
+from gateway.process.tuning import allow_more_files, settle_in
 from gateway.process.web import Page, serve_pages
 from gateway.site import state_dir
 from gateway.wire.sockets import Sockets
@@ -34,6 +34,7 @@ _LEAST_LINGER_MS = 100
 
 def run(config: Config, signals: Signals) -> None:
     """Carry packets until told to stop, then drain."""
+    allow_more_files()
     folder = state_dir(config.file, config.state_dir)
     with claim(folder), Sockets(config) as sockets:
         log.info("starting; the first start compiles the kernels, which takes a while")
@@ -52,11 +53,10 @@ def run(config: Config, signals: Signals) -> None:
             while not signals.stops:
                 run_slot()
             daemon.draining = True
-            daemon.doorman.let_go()
             log.info("draining for up to %g ms", daemon.config.drain_ms)
             supervisor.stopping(daemon.config.drain_ms)
             deadline = time.monotonic() + daemon.config.drain_ms / 1000
-            drain(daemon.loop, run_slot, give_up=lambda: signals.stops > 1)
+            drain(daemon.loop, daemon.monitor, run_slot, give_up=lambda: signals.stops > 1)
         spare_ms = 1000 * (deadline - time.monotonic()) if signals.stops == 1 else 0
         if not sockets.close(max(spare_ms, _LEAST_LINGER_MS)):
             log.warning("a consumer did not take all that was sent to it")
@@ -73,7 +73,7 @@ def _attended(daemon: Daemon, folder: Path, signals: Signals) -> Iterator[None]:
             daemon.redial()
 
     with (
-        daemon.doorman.on_duty(),
+        daemon.monitor.on_duty(),
         serve_pages(daemon.config.metrics, _pages(daemon)),
         serve_commands(folder, _commands(daemon)),
         repeating(0.25, tend),

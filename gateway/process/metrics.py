@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from gateway.process.web import Page
-from gateway.wire.doorman import Doorman
+from gateway.wire.monitor import Monitor
 
 
 def metrics_page(source: Callable[[], Iterable[Metric]]) -> Page:
@@ -20,21 +20,19 @@ def metrics_page(source: Callable[[], Iterable[Metric]]) -> Page:
     return lambda: (HTTPStatus.OK, generate_latest(both))
 
 
-def peers(doorman: Doorman) -> Iterator[Metric]:
-    labels = ["endpoint"]
-    opened = GaugeMetricFamily("csac_peers", "Open connections.", labels=labels)
-    left = CounterMetricFamily(
-        "csac_disconnects", "Connections that ended, with whatever was in them.", labels=labels
-    )
-    refused = CounterMetricFamily(
-        "csac_handshake_failures", "Peers with a wrong key or protocol.", labels=labels
-    )
-    unread = CounterMetricFamily(
-        "csac_unread_bytes", "Discarded by ZeroMQ as an ipc producer hung up.", labels=labels
-    )
-    for door in doorman.doors:
-        unread.add_metric([str(door.endpoint)], door.unread_bytes)
-        opened.add_metric([str(door.endpoint)], len(door.connections))
-        left.add_metric([str(door.endpoint)], door.disconnects)
-        refused.add_metric([str(door.endpoint)], door.failures)
-    yield from (opened, left, refused, unread)
+def peers(monitor: Monitor) -> Iterator[Metric]:
+    opened = GaugeMetricFamily("csac_peers", "Open connections.", labels=["endpoint"])
+    for each in monitor.endpoints:
+        opened.add_metric([str(each.endpoint)], len(each.connections))
+    yield opened
+    for field, name, meaning in [
+        ("disconnects", "disconnects", "Connections that ended, with whatever was in them."),
+        ("failures", "handshake_failures", "Peers with a wrong key or protocol."),
+        ("resets", "producer_resets", "Producers' connections that ended with an unknown loss."),
+        ("unread_bytes", "unread_bytes", "Discarded by ZeroMQ as a producer's connection ended."),
+        ("unsent_bytes", "unsent_bytes", "Known to be lost with consumers that vanished."),
+    ]:
+        counter = CounterMetricFamily(f"csac_{name}", meaning, labels=["endpoint"])
+        for each in monitor.endpoints:
+            counter.add_metric([str(each.endpoint)], getattr(each, field))
+        yield counter

@@ -2,14 +2,17 @@
 
 import contextlib
 import logging
-import select
 import socket
 import socketserver
 import sys
 import threading
 from collections.abc import Callable, Iterator
 
+from gateway.waiting import wait
+
 log = logging.getLogger(__name__)
+
+_HOUR_NS = 3_600 * 10**9
 
 
 @contextlib.contextmanager
@@ -20,7 +23,7 @@ def serving(server: socketserver.TCPServer) -> Iterator[None]:
     server.timeout = 0
 
     def serve() -> None:
-        while stopped.fileno() not in select.select([server.fileno(), stopped.fileno()], (), ())[0]:
+        while stopped.fileno() not in wait([server.fileno(), stopped.fileno()], _HOUR_NS):
             server.handle_request()
 
     thread = threading.Thread(target=serve, daemon=True)

@@ -2,11 +2,18 @@
 
 import ctypes
 import gc
+import resource
 import sys
 
 # How long another thread, rendering a scrape say, may keep the loop from the GIL.
 _SWITCH_SECONDS = 0.0001
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def allow_more_files() -> None:
+    """A service starts with a soft limit of 1,024, for the sake of programs that use `select`."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def settle_in() -> None:

@@ -34,10 +34,17 @@ def serve_pages(address: HostPort, pages: dict[str, Page]) -> Iterator[None]:
         def log_message(self, *_: Any) -> None:
             """Requests are not worth a line each."""
 
+    both = address.host == "*" and socket.has_dualstack_ipv6()
+
     # Not `HTTPServer`, which asks DNS for its own name: a connection that no configuration names.
     class Server(socketserver.ThreadingTCPServer):
-        address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        address_family = socket.AF_INET6 if both or ":" in address.host else socket.AF_INET
         allow_reuse_address = daemon_threads = True
+
+        def server_bind(self) -> None:
+            if both:
+                self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+            super().server_bind()
 
     try:
         server = Server(("" if address.host == "*" else address.host, address.port), Handler)

@@ -10,12 +10,12 @@ from gateway.errors import GatewayError
 from gateway.process.metrics import metrics_page, peers
 from gateway.process.signals import Signals
 from gateway.process.supervisor import Supervisor
-from gateway.process.tuning import settle_in
+from gateway.process.tuning import allow_more_files, settle_in
 from gateway.process.web import serve_pages
 from gateway.receiver.metrics import collect
 from gateway.receiver.sites import Receiver
-from gateway.wire.doorman import Doorman
 from gateway.wire.keys import read_keys
+from gateway.wire.monitor import Monitor
 from gateway.wire.sockets import Sockets
 
 log = logging.getLogger(__name__)
@@ -26,25 +26,27 @@ _LEAST_LINGER_MS = 100
 
 def receive(config: ReceiverConfig, signals: Signals) -> None:
     """Take packets from gateways until told to stop, then hand over what is held."""
+    allow_more_files()
     with Sockets(config) as sockets:
-        doorman, supervisor = Doorman(config, read_keys(config), sockets.context), Supervisor()
-        receiver = Receiver(config, sockets, doorman)
+        monitor, supervisor = Monitor(config, read_keys(config), sockets), Supervisor()
+        receiver = Receiver(config, monitor)
         pages = {
-            "/metrics": metrics_page(lambda: [*collect(receiver), *peers(doorman)]),
+            "/metrics": metrics_page(lambda: [*collect(receiver), *peers(monitor)]),
             "/healthz": lambda: (HTTPStatus.OK, b"ok\n"),
         }
         settle_in()
-        with doorman.on_duty(), serve_pages(config.uplink.metrics, pages):
+        with monitor.on_duty(), serve_pages(config.uplink.metrics, pages):
             log.info("ready: on %s, metrics on %s", config.listen, config.uplink.metrics)
             supervisor.tell("READY=1")
             while not signals.stops:
                 receiver.step(_STEP_SECONDS)
                 supervisor.beat()
-                for door in doorman.stranded():
-                    doorman.redial(door)
+                for each in monitor.endpoints:
+                    if each.needs_redial:
+                        each.redial()
                 if signals.reload:
                     signals.reload = False
-                    _reload_clients(config, doorman)
+                    _reload_clients(config, monitor)
             supervisor.stopping(config.drain_ms)
             receiver.is_open, deadline = False, time.monotonic() + config.drain_ms / 1000
             while not receiver.is_empty and time.monotonic() < deadline and signals.stops == 1:
@@ -57,12 +59,12 @@ def receive(config: ReceiverConfig, signals: Signals) -> None:
             log.warning("a consumer did not take all that was sent to it")
 
 
-def _reload_clients(config: ReceiverConfig, doorman: Doorman) -> None:
+def _reload_clients(config: ReceiverConfig, monitor: Monitor) -> None:
     with contextlib.suppress(GatewayError):
         if load_receiver_config(config.file) != config:
             log.warning("%s has changed, which takes a restart", config.file)
     try:
-        doorman.allow(read_keys(config))
-        log.info("reloaded clients_dir: %d keys", len(doorman.keys.clients))
+        monitor.allow(read_keys(config))
+        log.info("reloaded clients_dir: %d keys", len(monitor.keys.clients))
     except GatewayError as error:
         log.error("not reloaded: %s", error)

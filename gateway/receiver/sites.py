@@ -2,10 +2,8 @@
 
 import logging
 import math
-import select
 import time
 from dataclasses import dataclass, field
-from functools import partial
 from typing import cast
 
 import numpy as np
@@ -15,10 +13,10 @@ from gateway.config.receiver import ReceiverConfig
 from gateway.receiver.delivery import Delivery, Stream
 from gateway.uplink import protocol
 from gateway.uplink.protocol import Ack, Hello, Packets, Piece, Refusal, Refused
+from gateway.waiting import wait
 from gateway.wire import sizing
-from gateway.wire.doorman import Doorman
 from gateway.wire.egress import Egress
-from gateway.wire.sockets import Sockets
+from gateway.wire.monitor import Monitor
 
 log = logging.getLogger(__name__)
 
@@ -49,24 +47,26 @@ class Site:
 class Receiver:
     """Everything here runs on one thread, and nothing waits for a peer."""
 
-    def __init__(self, config: ReceiverConfig, sockets: Sockets, doorman: Doorman) -> None:
+    def __init__(self, config: ReceiverConfig, monitor: Monitor) -> None:
         self.sites: dict[str, Site] = {}
         self.refusals = dict.fromkeys(Refusal.REASONS, 0)
         self.deliveries: dict[str, Delivery] = {}
         self.is_open = True
-        self._config, self._doorman = config, doorman
+        self._config, self._monitor = config, monitor
         self._peers: dict[bytes, Site] = {}
         self._logged: dict[str, float] = {}
         self._stalled: list[bool] = []
         shared: dict[object, Delivery] = {}
         for each in config.classes:
             if each.egress not in shared:
-                watch = partial(doorman.watch, each.egress)
-                socket = sockets.open(zmq.PUSH, each.egress, sizing.delivery_mark(config), watch)
+                socket = monitor.create(zmq.PUSH, each.egress, sizing.delivery_mark(config)).socket
                 shared[each.egress] = Delivery(Egress(socket, each.framing_out), each.framing_out)
             self.deliveries[each.name] = shared[each.egress]
         self._outlets = list(shared.values())
-        self._socket = sockets.open(zmq.ROUTER, config.listen, _READ_MARK, self._prepare)
+        self._socket = monitor.create(zmq.ROUTER, config.listen, _READ_MARK).socket
+        self._socket.probe_router = True  # greets each new connection with `PROMPT`
+        self._socket.maxmsgsize = protocol.MAX_MESSAGE_BYTES
+        self._has_keys = config.is_encrypted(config.listen)
 
     @property
     def is_empty(self) -> bool:
@@ -86,11 +86,6 @@ class Receiver:
         if not (self.is_open and self._is_readable()):
             self._wait(patience_seconds)
 
-    def _prepare(self, socket: zmq.Socket[bytes]) -> None:
-        socket.probe_router = True  # greets each new connection with `PROMPT`
-        socket.maxmsgsize = protocol.MAX_MESSAGE_BYTES
-        self._doorman.watch(self._config.listen, socket)
-
     def _is_readable(self) -> bool:
         return bool(cast(int, self._socket.get(_EVENTS)) & _POLLIN)
 
@@ -100,7 +95,7 @@ class Receiver:
         if any(each.is_blocked and not each.stalled for each in self._outlets):
             seconds = min(seconds, 0.01)
         watched = [each.egress.descriptor for each in self._outlets]
-        select.select(watched + [self._socket.fileno()] * self.is_open, (), (), seconds)
+        wait(watched + [self._socket.fileno()] * self.is_open, round(seconds * 1e9))
 
     def _read(self, now: float) -> set[Site]:
         """Returns the sites that are owed an acknowledgement."""
@@ -122,6 +117,9 @@ class Receiver:
 
     def _handle(self, peer: bytes, frame: zmq.Frame, now: float) -> Site | None:
         message, site = protocol.parse(frame.buffer), self._peers.get(peer)
+        if site and not self._is_from(site.name, frame):  # a peer may choose any routing id
+            self._part(peer)
+            site = None
         if isinstance(message, Hello):
             return self._admit(peer, message, frame, now)
         if site is None:  # the tail of a connection that has since been replaced, most likely
@@ -139,13 +137,15 @@ class Receiver:
             self._part(peer)
         return site
 
+    def _is_from(self, name: str, frame: zmq.Frame) -> bool:
+        key = str(frame.get("User-Id")).encode() if self._has_keys else b""
+        return not self._has_keys or (name, key) in self._monitor.keys.names
+
     def _admit(self, peer: bytes, hello: Hello, frame: zmq.Frame, now: float) -> Site:
         name = hello.site
-        if self._config.is_encrypted(self._config.listen):
-            key = str(frame.get("User-Id")).encode()
-            if (name, key) not in self._doorman.keys.names:
-                cause = f"its key is not the one in the receiver's clients_dir as {name}.key"
-                raise Refusal("name", f"site {name!r}: {cause}; check uplink.site")
+        if not self._is_from(name, frame):
+            cause = f"its key is not the one in the receiver's clients_dir as {name}.key"
+            raise Refusal("name", f"site {name!r}: {cause}; check uplink.site")
         if unknown := [each for each in hello.classes if each not in self.deliveries]:
             cause = f"the receiver has no class {', '.join(map(repr, unknown))}"
             raise Refusal("class", f"site {name!r}: {cause}; add it there, or rename it")

@@ -1,6 +1,5 @@
 """Real producers and consumers for a gateway, following each class's `traffic`."""
 
-import select
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from gateway.config import ClassConfig, Config
 from gateway.config.addresses import Endpoint
 from gateway.errors import ConfigError
 from gateway.traffic import Source, require_traffic, sources
+from gateway.waiting import wait
 from gateway.wire import sizing
 from gateway.wire.egress import Egress
 from gateway.wire.ingress import Ingress, Stop, read_margin
@@ -153,19 +153,22 @@ class Consumers:
             if should_stop():
                 return
             if drained:
-                select.select(descriptors, (), (), 0.1)
+                wait(descriptors, 100_000_000)
 
 
 def _open_peer(
     config: Config, sockets: Sockets, kind: int, endpoint: Endpoint, mark: int
 ) -> zmq.Socket[bytes]:
     """The other end of one of the gateway's sockets. With CURVE, it shows the gateway's own key."""
-    if not config.is_encrypted(endpoint):
-        return sockets.open(kind, endpoint.peer(), mark, lambda _: None)
-    keys = read_keys(config)
-    if endpoint.connects or keys.public not in keys.clients:
-        raise ConfigError(
-            f"{config.file}: {endpoint}: loadgen can use an encrypted endpoint "
-            "only if the gateway binds it, and the gateway's own public key is in clients_dir"
-        )
-    return sockets.open(kind, endpoint.peer(), mark, lambda new: keys.visit(new, keys.public))
+    socket = sockets.create(kind, endpoint.peer(), mark)
+    if config.is_encrypted(endpoint):
+        keys = read_keys(config)
+        if endpoint.connects or keys.public not in keys.admitted(to_egress=kind == zmq.PULL):
+            raise ConfigError(
+                f"{config.file}: {endpoint}: loadgen can use an encrypted endpoint only if the "
+                "gateway binds it, and the gateway's own public key is in clients_dir (for an "
+                "egress, in consumers_dir if there is one)"
+            )
+        keys.visit(socket, keys.public)
+    sockets.attach(socket, endpoint.peer())
+    return socket

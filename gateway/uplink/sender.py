@@ -11,12 +11,14 @@ from typing import Protocol, cast
 import zmq
 
 from gateway.config import Config
+from gateway.config.addresses import Endpoint, HostPort
 from gateway.config.values import MIB
 from gateway.core.records import Ints
 from gateway.links.estimator import Estimator
 from gateway.uplink import protocol
 from gateway.uplink.protocol import Ack, Hello, Packets, Piece, Refusal, Refused
 from gateway.wire.keys import Keys
+from gateway.wire.names import Addresses
 from gateway.wire.sockets import Sockets
 
 log = logging.getLogger(__name__)
@@ -70,12 +72,14 @@ class Sender:
         self._heard = self._spoke = self._greeted = self._next_hello = math.inf
         self._logged = ""
 
-        def prepare(socket: zmq.Socket[bytes]) -> None:
-            socket.connect_timeout = _CONNECT_MS
-            if config.is_encrypted(self.endpoint):
-                keys.visit(socket, keys.server)
-
-        self._socket = sockets.open(zmq.DEALER, self.endpoint, 0, prepare)
+        self._socket = sockets.create(zmq.DEALER, self.endpoint, 0)
+        self._socket.connect_timeout = _CONNECT_MS
+        if config.is_encrypted(self.endpoint):
+            keys.visit(self._socket, keys.server)
+        place = self.endpoint.place
+        self._addresses = Addresses(place) if isinstance(place, HostPort) else None
+        self._dialled: str | None = None
+        self._dial()
         self.descriptor = self._socket.fileno()
 
     @property
@@ -137,11 +141,12 @@ class Sender:
             self.listen(now_ns)  # it may be this process that was stalled
         if now - self._heard > self._patience:
             self._fruitless += self.problem is None and bool(self._entries)
-            self._go_down("no answer; check the link, the address, and both ends' keys")
-            with contextlib.suppress(zmq.ZMQError):  # ZeroMQ forgets one whose handshake failed
-                self._socket.disconnect(self.endpoint.address)
-            self._socket.connect(self.endpoint.address)
+            unknown = self._addresses.problem if self._addresses else None
+            self._go_down(unknown or "no answer; check the link, the address, and both ends' keys")
+            self._dial()
             self._heard, self._next_hello, self.unread = now, math.inf, True
+        elif self._dialled is None:
+            self._dial()
         elif now >= self._next_hello:
             self._greet(now)
         elif self.problem is None and now - self._spoke > _PING_SECONDS:
@@ -187,6 +192,16 @@ class Sender:
         for entry in entries:
             if entry.units:
                 self.send(entry, now_ns)
+
+    def _dial(self) -> None:
+        if self._dialled:
+            with contextlib.suppress(zmq.ZMQError):  # ZeroMQ forgets one whose handshake failed
+                self._socket.disconnect(self._dialled)
+        place = self._addresses.next() if self._addresses else self.endpoint.place
+        if place:
+            self._dialled = Endpoint(place).address
+            self._socket.ipv6 = "[" in self._dialled
+            self._socket.connect(self._dialled)
 
     def _greet(self, now: float) -> None:
         self._greeted, self._next_hello = now, math.inf

@@ -31,7 +31,15 @@ _EINTR = errno.EINTR
 _READER = np.dtype(
     [
         (name, "i8")
-        for name in ("socket", "batched", "max_frames", "max_bytes", "reason", "refused_bytes")
+        for name in (
+            "socket",
+            "batched",
+            "max_frames",
+            "max_bytes",
+            "reason",
+            "refused_bytes",
+            "messages",
+        )
     ]
 )
 
@@ -58,10 +66,9 @@ class Ingress:
     ) -> None:
         self.socket = socket
         self.descriptor = socket.fileno()
-        self._address = socket.getsockopt_string(zmq.LAST_ENDPOINT)
         self._spool = spool
         batched = framing == "batch"
-        fields = (socket.underlying, batched, 1 if batched else max_frames, max_bytes, 0, 0)
+        fields = (socket.underlying, batched, 1 if batched else max_frames, max_bytes, 0, 0, 0)
         self._reader = np.array([fields], _READER)
         self.read(packets=0)  # loads the kernel now, and not in mid-slot
 
@@ -74,9 +81,9 @@ class Ingress:
         count, stop = _read(self._reader, spool.cursors, spool.data, packets, size)
         return spool.sizes[:count], stop
 
-    def hang_up(self, connects: bool) -> None:
-        """Part from the producers, who then keep their packets. A bound socket stays readable."""
-        (self.socket.disconnect if connects else self.socket.unbind)(self._address)
+    @property
+    def messages(self) -> int:
+        return int(self._reader["messages"].item())
 
     @property
     def refusal(self) -> tuple[Drop, int]:
@@ -110,6 +117,7 @@ def _fill(reader: Any, at: Cursors, data: Bytes, message: int, packets: int, siz
             return Stop.NO_ROOM.value
         if not _receive(reader.socket, message):
             return Stop.DRAINED.value
+        reader.messages += 1
         count = _take_message(reader, at, data, message)
         if count < 0:
             return Stop.REFUSED.value

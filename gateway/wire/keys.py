@@ -21,10 +21,15 @@ class Keys:
     server: bytes = b""
     # Each client's key, with the name of its file. Unlike the others, these can be reloaded.
     names: frozenset[tuple[str, bytes]] = field(default=frozenset(), compare=False)
+    # Those that may read an egress, if they have a list of their own.
+    readers: frozenset[bytes] | None = field(default=None, compare=False)
 
     @property
     def clients(self) -> frozenset[bytes]:
         return frozenset(key for _, key in self.names)
+
+    def admitted(self, to_egress: bool) -> frozenset[bytes]:
+        return self.readers if to_egress and self.readers is not None else self.clients
 
     def serve(self, socket: zmq.Socket[bytes], domain: bytes) -> None:
         """Admit only the clients that the context's ZAP handler approves; with no handler, none."""
@@ -50,17 +55,23 @@ def read_keys(config: Host) -> Keys:
             cause = getattr(error, "strerror", None) or error
             raise ConfigError(f"{config.file}: curve.{key}: {file}: {cause}") from None
 
+    def listed(key: str, folder: Path | None) -> frozenset[tuple[str, bytes]]:
+        try:
+            files = sorted(folder.iterdir()) if folder else []
+        except OSError as error:
+            raise ConfigError(
+                f"{config.file}: curve.{key}: {folder}: {error.strerror}; "
+                "it should be a folder of the allowed clients' .key files"
+            ) from None
+        return frozenset((file.stem, read(key, file)) for file in files if file.suffix == ".key")
+
     secret = read("secret_key_file", curve.secret_key_file, secret=True)
     server = read("server_key_file", curve.server_key_file) if curve.server_key_file else b""
-    try:
-        listed = sorted(curve.clients_dir.iterdir()) if curve.clients_dir else []
-    except OSError as error:
-        raise ConfigError(
-            f"{config.file}: curve.clients_dir: {curve.clients_dir}: {error.strerror}; "
-            "it should be a folder of the allowed clients' .key files"
-        ) from None
-    names = {(file.stem, read("clients_dir", file)) for file in listed if file.suffix == ".key"}
-    return Keys(zmq.curve_public(secret), secret, server, frozenset(names))
+    readers = frozenset(key for _, key in listed("consumers_dir", curve.consumers_dir))
+    names = listed("clients_dir", curve.clients_dir)
+    return Keys(
+        zmq.curve_public(secret), secret, server, names, readers if curve.consumers_dir else None
+    )
 
 
 def write_pair(stem: Path) -> tuple[Path, Path]:

@@ -10,6 +10,10 @@ from gateway.wire.batch import FULL_BYTES
 from gateway.wire.ingress import read_margin
 from gateway.wire.spool import WORD
 
+# A class that is behind takes no more new producers once this many have come, and ZeroMQ's buffers
+# have grown by this much.
+NEWCOMERS, NEWCOMER_BYTES = 8, 64 * MIB
+
 _MAX_BATCH_BYTES = 16 * MIB
 _MEAN_FRAMES = 16  # a spool has room for the headers of this many frames a packet
 _LEAST_SEND_MARK = 256

@@ -4,7 +4,6 @@ import contextlib
 import os
 import socket as system
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -20,38 +19,34 @@ class Sockets:
     """The sockets of one process."""
 
     def __init__(self, config: Host) -> None:
-        self.context: zmq.Context[zmq.Socket[bytes]] = zmq.Context(io_threads=2)
+        self.context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._config = config
         self._opened: list[zmq.Socket[bytes]] = []
         self._files: list[Path] = []
 
-    def open(
-        self, kind: int, endpoint: Endpoint, mark: int, prepare: Callable[[zmq.Socket[bytes]], None]
-    ) -> zmq.Socket[bytes]:
-        """A socket that holds `mark` messages for each peer. `prepare` has it before peers do."""
+    def create(self, kind: int, endpoint: Endpoint, mark: int) -> zmq.Socket[bytes]:
+        """A socket for `endpoint` that holds `mark` messages for each peer, yet to be attached."""
         socket = self.context.socket(kind)
         self._opened.append(socket)
         socket.linger = 0
-        # Looking up a name stops a ZeroMQ thread until DNS answers, so those have the second.
-        socket.affinity = 2 if endpoint.needs_lookup else 1
         # Set once: changing it as a peer leaves makes libzmq 4.3.5 use freed memory, and crash.
         socket.sndhwm = socket.rcvhwm = mark
-        socket.ipv6 = "[" in endpoint.address
-        # ZeroMQ's own heartbeats lose messages on a socket that stops reading.
-        socket.tcp_keepalive, socket.tcp_keepalive_cnt = 1, 3
-        socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 10, 5
-        if not endpoint.connects:
+        socket.ipv6 = "[" in endpoint.address or "*" in endpoint.address
+        if endpoint.connects:
+            socket.immediate = kind != zmq.PULL  # with no peer, a packet stays in its queue
+        else:
             socket.maxmsgsize = backstop_bytes(self._config)
-        prepare(socket)
+        return socket
+
+    def attach(self, socket: zmq.Socket[bytes], endpoint: Endpoint) -> None:
+        """Bind or connect it."""
         try:
             if endpoint.connects:
-                socket.immediate = kind != zmq.PULL  # with no peer, a packet stays in its queue
                 socket.connect(endpoint.address)
             else:
                 self._bind(socket, endpoint)
         except (zmq.ZMQError, OSError) as error:
             raise GatewayError(f"cannot open {endpoint}: {os.strerror(error.errno or 0)}") from None
-        return socket
 
     def close(self, linger_ms: float = 0) -> bool:
         """Close everything. Returns whether peers took all that was sent within `linger_ms`."""

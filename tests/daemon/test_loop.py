@@ -11,8 +11,8 @@ from gateway.daemon import loop as loop_module
 from gateway.daemon.lane import open_lanes
 from gateway.daemon.loop import SlotLoop
 from gateway.links.live import LiveLink
-from gateway.wire.doorman import Doorman
 from gateway.wire.keys import Keys
+from gateway.wire.monitor import Monitor
 from gateway.wire.sockets import Sockets
 from tests.support.live import scenario, wait_for
 from training.simulation.conditions import Block, Conditions
@@ -28,9 +28,9 @@ class Script:
         config = load_config(gateway.file)
         self.scheduler = Scheduler(config)
         sockets = stack.enter_context(Sockets(config))
-        doorman = Doorman(config, Keys(), sockets.context)
-        lanes = open_lanes(self.scheduler, sockets, doorman, 10**6)
-        stack.enter_context(doorman.on_duty())
+        monitor = Monitor(config, Keys(), sockets)
+        lanes = open_lanes(self.scheduler, monitor, 10**6)
+        stack.enter_context(monitor.on_duty())
         link = LiveLink()
         link.start_slot = lambda slot, _: setattr(link, "capacity", float(capacities[slot]))
         self.loop = SlotLoop(self.scheduler, link, lanes)
@@ -40,24 +40,24 @@ class Script:
         self.now_ns, self._events = ORIGIN_NS, []
         monkeypatch.setattr(loop_module, "monotonic_ns", lambda: self.now_ns)
         monkeypatch.setattr(loop_module, "time", SimpleNamespace(sleep=lambda _: None))
-        monkeypatch.setattr(loop_module, "select", SimpleNamespace(select=self._select))
+        monkeypatch.setattr(loop_module, "wait", self._wait)
 
     def play(self, arrivals, until_ns):
         """Run a slot with these (time, class) arrivals, and wake from it at `until_ns`."""
         self._events = [(until_ns, None), *sorted(arrivals, reverse=True)]
         self.loop.run_slot()
 
-    def _select(self, watched, *_):
+    def _wait(self, watched, *_):
         if not watched:  # a nap
-            return [], [], []
+            return []
         time_ns, index = self._events.pop()
         self.now_ns = ORIGIN_NS + time_ns
         if index is None:
-            return [], [], []
+            return []
         self.producers[index].send(bytes(200))
         ingress = self.loop.lanes[index].ingress
         assert ingress.socket.poll(60_000)
-        return [ingress.descriptor], [], []
+        return [ingress.descriptor]
 
 
 @pytest.fixture

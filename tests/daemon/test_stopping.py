@@ -89,7 +89,8 @@ def test_a_blocked_producer_that_never_pauses_is_cut_off_in_time(site):
     with Stream(gateway, per_ms=10):
         gateway.await_metric("packets_sent_total", 1_000)
         assert gateway.stop() == 0
-    assert "stopped with 0 packets left" in gateway.log
+    assert "an unknown loss at producers" in gateway.log  # it was cut off, and that is said
+    assert int(re.search(r"stopped with (\d+) packets", gateway.log)[1]) < 1_200
 
 
 def test_a_connecting_ingress_counts_what_it_leaves_unread(site):

@@ -18,7 +18,7 @@ from gateway.uplink.protocol import Ack, Hello, Packets, Piece, Refusal
 from gateway.wire.keys import write_pair
 from gateway.wire.spool import sift
 from tests.support.far_end import FarEnd, uplink
-from tests.support.live import command, unpack, wait_for
+from tests.support.live import command, free_port, unpack, wait_for
 
 
 def framed(*frames):
@@ -139,6 +139,52 @@ def test_a_sites_name_is_tied_to_its_key_until_that_is_removed(far):
     (gateway.folder / "sites/edge.key").unlink()
     far_end.process.send_signal(signal.SIGHUP)
     wait_for(lambda: far_end.scrape()("handshake_failures_total"))
+
+
+def with_keys(folder, **more):
+    for each in "sites", "consumers":
+        (folder / each).mkdir()
+    for name in "far", "sites/edge", "sites/north", "consumers/screen":
+        write_pair(folder / name)
+    return {"curve": {"secret_key_file": "far.key_secret", "clients_dir": "sites", **more}}
+
+
+def credentials(gateway, name):
+    public, secret = load_certificate(gateway.folder / f"{name}.key_secret")
+    server = load_certificate(gateway.folder / "far.key")[0]
+    return {"curve_publickey": public, "curve_secretkey": secret, "curve_serverkey": server}
+
+
+def test_a_site_cannot_send_as_another_by_taking_its_place(far):
+    gateway, far_end = far(with_keys, site_frame=True)
+    consumer = gateway.consumer()
+    edge = Peer(gateway, routing_id=b"same", **credentials(gateway, "sites/edge"))
+    edge.hello("edge")
+    edge.socket.close()
+    wait_for(lambda: far_end.scrape()("disconnects_total"))
+    north = Peer(gateway, routing_id=b"same", **credentials(gateway, "sites/north"))
+    north.socket.send(Packets(0, 1 << 60, framed(b"forged")).encode())
+    north.hello("north")
+    north.socket.send(Packets(0, 1, framed(b"its own")).encode())
+    assert consumer.recv_multipart() == [b"north", b"its own"]
+
+
+def test_a_sites_key_cannot_read_an_exposed_egress(site):
+    gateway = site({"egress": f"tcp://0.0.0.0:{free_port()}"}, uplink=uplink())
+    gateway.keys |= with_keys(gateway.folder)
+    gateway.save()
+    assert "consumers_dir" in command("receive", gateway.file).stderr
+    gateway.keys["curve"]["consumers_dir"] = "consumers"
+    gateway.save()
+    far_end = FarEnd(gateway)
+    spy = gateway.consumer(**credentials(gateway, "sites/north"))
+    wait_for(lambda: far_end.scrape()("handshake_failures_total"))
+    screen = gateway.consumer(**credentials(gateway, "consumers/screen"))
+    producer = gateway.start().producer()
+    for number in range(10):
+        producer.send(b"%d" % number)
+    assert [int(screen.recv()) for _ in range(10)] == list(range(10))
+    assert not spy.poll(0)
 
 
 @pytest.mark.parametrize(("name", "key"), [("run", "endpoint"), ("receive", "listen")])
