@@ -4,6 +4,7 @@ dpkt knows the formats' headers and dissects IP. Its own readers are not used: t
 length on the wire, and give every pcapng interface the first one's clock and link type.
 """
 
+import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,10 +20,16 @@ Packet = tuple[int, int, int, bytes]
 
 _MAX_RECORD_BYTES = 16 << 20
 # By link type: where the ethertype is, if there is one, and where the payload starts.
-LINKS = {1: (12, 14), 113: (14, 16), 276: (0, 20), 0: (None, 4), 108: (None, 4), 9: (None, 4)}
+LINKS = {1: (12, 14), 113: (14, 16), 276: (0, 20), 0: (None, 4), 108: (None, 4)}
 LINKS |= dict.fromkeys((12, 14, 101, 228, 229), (None, 0))  # bare IP
+# Where PPP starts: at once, or after a PPPoE header or a mark of direction.
+_PPP_LINKS = {9: 0, 50: 0, 51: 6, 166: 2, 204: 1}
+LINKS |= {link: (None, start) for link, start in _PPP_LINKS.items()}
 _VLAN = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")
-_BEFORE_IP = {b"\x08\x00": 0, b"\x86\xdd": 0, b"\x88\x64": 8}  # IPv4, IPv6, PPPoE
+_IP = (b"\x08\x00", b"\x86\xdd")
+_PPPOE, _PPPOE_BYTES = b"\x88\x64", 6
+# PPP before IPv4 or IPv6. Peers may agree to leave out either optional part (RFC 1661, 6.5, 6.6).
+_PPP_HEADER = re.compile(rb"(?:\xff\x03)?\x00?[\x21\x57]")
 _HAVE_PORTS = (dpkt.ip.IP_PROTO_TCP, dpkt.ip.IP_PROTO_UDP, dpkt.ip.IP_PROTO_SCTP)
 _PORTS = struct.Struct(">HH")
 _HEADER_BYTES = 256
@@ -59,15 +66,8 @@ def packets(file: Path) -> Iterator[Packet]:
 
 def marks(link: int, frame: bytes) -> tuple[int, int, int]:
     """A packet's DSCP, source port and destination port, with -1 for any that it has not got."""
-    if link not in LINKS:
+    if (start := _ip_start(link, frame)) is None:
         return -1, -1, -1
-    ethertype, start = LINKS[link]
-    if ethertype is not None:
-        while (kind := frame[ethertype : ethertype + 2]) in _VLAN:
-            ethertype, start = start + 2, start + 4
-        if kind not in _BEFORE_IP:
-            return -1, -1, -1
-        start += _BEFORE_IP[kind]
     try:
         if frame[start] >> 4 == 4:
             ip = _IPv4(frame[start : start + _HEADER_BYTES])
@@ -85,6 +85,22 @@ def marks(link: int, frame: bytes) -> tuple[int, int, int]:
     return dscp, -1, -1
 
 
+def _ip_start(link: int, frame: bytes) -> int | None:
+    if link not in LINKS:
+        return None
+    ethertype, start = LINKS[link]
+    if ethertype is not None:
+        while (kind := frame[ethertype : ethertype + 2]) in _VLAN:
+            ethertype, start = start + 2, start + 4
+        if kind != _PPPOE:
+            return start if kind in _IP else None
+        start += _PPPOE_BYTES
+    elif link not in _PPP_LINKS:
+        return start
+    header = _PPP_HEADER.match(frame, start)
+    return header.end() if header else None
+
+
 def _pcap(stream: BinaryIO) -> Iterator[Packet]:
     content = _exactly(stream, pcap.FileHdr.__hdr_len__)
     magic = pcap.FileHdr(content).magic
@@ -95,7 +111,7 @@ def _pcap(stream: BinaryIO) -> Iterator[Packet]:
     while content := stream.read(record.size):
         if len(content) < record.size:
             raise CutShort
-        seconds, ticks, captured, length = record.unpack(content)
+        seconds, ticks, captured, length = record.unpack(content)[:4]  # a modified pcap has more
         yield seconds * 10**9 + ticks * tick_ns, length, link, _exactly(stream, captured)
 
 

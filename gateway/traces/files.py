@@ -12,7 +12,15 @@ MAX_SPAN_SECONDS = 7 * 86_400
 
 Result = TypeVar("Result")
 
-_CAPTURE_MAGIC = ("a1b2c3d4", "d4c3b2a1", "a1b23c4d", "4d3cb2a1", "0a0d0d0a")
+_CAPTURE_MAGIC = (
+    "a1b2c3d4",
+    "d4c3b2a1",
+    "a1b23c4d",
+    "4d3cb2a1",
+    "a1b2cd34",
+    "34cdb2a1",
+    "0a0d0d0a",
+)
 
 
 class Unusable(Exception):

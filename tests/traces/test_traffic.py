@@ -34,27 +34,18 @@ def udp(dscp=0, port=9, fragment=0, tags=0):
     return bytes(12) + b"\x81\0\0\1" * tags + b"\x08\0" + ip + struct.pack(">HH4x", 40_000, port)
 
 
-def pcap(*packets):
+def pcap(*packets, link=1):
     """From (seconds, length on the wire, captured bytes)."""
     records = [
         struct.pack("<IIII", int(time), round(time % 1 * 1e6), len(frame), size) + frame
         for time, size, frame in packets
     ]
-    return struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 96, 1) + b"".join(records)
+    return struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 96, link) + b"".join(records)
 
 
 def block(kind, body):
     body += bytes(-len(body) % 4)
     return struct.pack("<II", kind, len(body) + 12) + body + struct.pack("<I", len(body) + 12)
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content):
-        (tmp_path / "trace").write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / "trace"
-
-    return save
 
 
 def test_every_public_capture_agrees_with_tshark(data_dir, tool):
@@ -98,6 +89,39 @@ def test_each_pcapng_interface_has_its_own_clock_and_link_type(saved):
     content += packet(0, 1_000_000, udp(46)) + packet(1, 1_500, udp(46)[14:])
     (split,) = read_traffic(naming(saved(content), {"dscp": [46]})).values()
     assert split.classes["c0"].slots.tolist() == [0, 50]
+
+
+@pytest.mark.parametrize(
+    ("link", "header"),
+    [
+        (9, "0021"),
+        (9, "21"),
+        (9, "ff03 21"),
+        (50, "ff03 0021"),
+        (51, "1100 0001 001e 0021"),
+        (166, "0103 0021"),
+        (204, "01 0021"),
+        (1, "00" * 12 + "8864 1100 0001 001d 21"),
+    ],
+)
+def test_ppp_has_ports_however_its_header_was_shortened(saved, link, header):
+    frames = (bytes.fromhex(header) + each[14:] for each in (udp(46), udp(0, 502), udp()))
+    file = saved(pcap(*((time, 100, frame) for time, frame in enumerate(frames)), link=link))
+    assert totals(naming(file, {"dscp": [46]}, {"ports": [502]})) == ([(1, 100), (1, 100)], 1)
+
+
+def test_what_ppp_carries_beside_ip_has_no_ports(saved):
+    compressed, plain = (b"\xff\3\0" + kind + udp(0, 502)[14:] for kind in (b"\xfd", b"\x21"))
+    file = saved(pcap((0, 60, compressed), (1, 70, plain), (2, 80, b"\xff"), link=9))
+    assert totals(naming(file, {"ports": [502]})) == ([(1, 70)], 2)
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_a_modified_pcap_is_read(saved, order):
+    content = struct.pack(f"{order}IHHiIII", 0xA1B2CD34, 2, 4, 0, 0, 96, 1)
+    for time, frame in enumerate([udp(0, 502), udp()]):
+        content += struct.pack(f"{order}IIII8x", time, 0, len(frame), 100 + time) + frame
+    assert totals(naming(saved(content), {"ports": [502]})) == ([(1, 100)], 1)
 
 
 def test_a_capture_that_was_cut_short_keeps_its_whole_packets_and_says_so(saved):
