@@ -1,6 +1,7 @@
 """Reads what was recorded of a site: its traffic, and its link's capacity.
 
     files       tells the kinds of file apart, and names the one at fault
+    formats     what to call a file that no reader takes
     recording   the daemon's own history
     capture     pcap and pcapng
     table       CSV and the like, with `cells` for its numbers and times

@@ -8,7 +8,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from gateway.config.links import BYTES_PER_SECOND, RateUnit, TraceLink
 from gateway.traces import cells
-from gateway.traces.files import MAX_SPAN_SECONDS, Unusable, kind_of, read_once, reading
+from gateway.traces.files import (
+    MAX_SPAN_SECONDS,
+    Unusable,
+    kind_of,
+    naming_foreign_text,
+    read_once,
+    reading,
+)
 from gateway.traces.recording import read_recording
 from gateway.traces.table import Column, is_date, is_time, open_text, read_table, words
 
@@ -53,9 +60,10 @@ def read_capacity(link: TraceLink, slot_ms: float) -> CapacityTrace:
             raise Unusable("a capture shows traffic, not capacity; name it in a class's traffic")
         if kind == "recording":
             return read_once(_from_recording, link.file, link.counts_bytes, slot_ms)
-        if link.column:
-            return read_once(_from_table, link.file, link.column, link.unit, slot_ms)
-        return read_once(_from_mahimahi, link.file, slot_ms)
+        with naming_foreign_text(link.file):
+            if link.column:
+                return read_once(_from_table, link.file, link.column, link.unit, slot_ms)
+            return read_once(_from_mahimahi, link.file, slot_ms)
 
 
 def _from_recording(file: Path, counts_bytes: bool, slot_ms: float) -> CapacityTrace:

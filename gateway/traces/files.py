@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, TypeVar, cast
 
 from gateway.errors import ConfigError
+from gateway.traces import formats
 
 MAX_SPAN_SECONDS = 7 * 86_400
 
@@ -40,13 +41,28 @@ def kind_of(file: Path) -> Literal["recording", "capture", "text"]:
     """By its first bytes, whatever it is called."""
     if file.exists() and not file.is_file():
         raise Unusable("not a regular file")
-    with file.open("rb") as stream:
-        magic = stream.read(4)
-    if magic.startswith(b"\x1f\x8b"):
-        raise Unusable("it is compressed; unpack it with gunzip")
-    if magic.hex() in _CAPTURE_MAGIC:
+    head = _head(file)
+    if head[:4].hex() in _CAPTURE_MAGIC:
         return "capture"
-    return "recording" if magic == b"PK\x03\x04" else "text"
+    if head.startswith(b"PK\x03\x04"):
+        return "recording"
+    if name := formats.name_binary(head):
+        raise Unusable(name)
+    return "text"
+
+
+@contextlib.contextmanager
+def naming_foreign_text(file: Path) -> Iterator[None]:
+    """If `file` is refused and is JSON or the like, say that, and not which line was wrong."""
+    try:
+        yield
+    except Unusable as error:
+        raise Unusable(formats.name_text(_head(file)) or str(error)) from None
+
+
+def _head(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(formats.HEAD_BYTES)
 
 
 def check_span(seconds: float) -> None:

@@ -16,6 +16,7 @@ from gateway.catalog import RULES, Candidate
 from gateway.config import Config
 from gateway.config.loading import validate
 from gateway.traces.files import Unusable, kind_of, read_once, reading
+from gateway.traces.formats import name_zip
 
 FORMAT = 1
 
@@ -114,7 +115,7 @@ def _read(file: Path) -> Recording:
         with zipfile.ZipFile(file) as archive:
             names = archive.namelist()
             if _HEADER not in names:
-                raise Unusable("a zip file or workbook, not a recording; save a table as CSV")
+                raise Unusable(name_zip(names))
             if sum(member.file_size for member in archive.infolist()) > _MAX_BYTES:
                 raise Unusable("it unpacks to over 1 GiB, which no recording does")
             header = _header(archive.read(_HEADER))

@@ -140,6 +140,10 @@ def _find_headings(top: list[str], needed: Mapping[str, Matcher]) -> tuple[str, 
                 widest = headings
     if "\0" in "".join(top):
         raise Unusable("not a capture, a recording or UTF-8 text; save a table as UTF-8 CSV")
+    if len(top) > 2 and all(line.strip().isdecimal() for line in top):
+        raise Unusable(
+            "it has no headings, like a Mahimahi trace, which is for a [link] with no column"
+        )
     missing = [name for name, matcher in needed.items() if not any(map(matcher, widest))]
     found = f"; found {', '.join(f'{each!r:.30}' for each in widest[:30])}" if widest else ""
     raise Unusable(f"no row of headings has {' and '.join(missing or needed)}{found}")

@@ -14,7 +14,15 @@ from gateway.config import Config
 from gateway.config.traffic import TraceTraffic
 from gateway.config.values import MAX_PACKET_BYTES
 from gateway.core.records import Ints
-from gateway.traces.files import MAX_SPAN_SECONDS, Unusable, check_span, kind_of, read_once, reading
+from gateway.traces.files import (
+    MAX_SPAN_SECONDS,
+    Unusable,
+    check_span,
+    kind_of,
+    naming_foreign_text,
+    read_once,
+    reading,
+)
 from gateway.traces.recording import read_recording
 
 _SIZE = re.compile(
@@ -92,7 +100,11 @@ def _split(file: Path, filters: tuple[Filter, ...], slot_ms: float) -> Split:
         if claims:
             raise Unusable("a recording is already split by class name; remove dscp and ports")
         return _from_recording(file, [each.name for each in filters], slot_ms)
-    found = _from_capture(file, claims) if kind == "capture" else _from_table(file, claims)
+    if kind == "capture":
+        found = _from_capture(file, claims)
+    else:
+        with naming_foreign_text(file):
+            found = _from_table(file, claims)
     if not len(found.sizes):
         raise Unusable("it has no packets")
     first_ns, last_ns = found.times_ns.min(), found.times_ns.max()
