@@ -16,7 +16,8 @@ from gateway.errors import ConfigError, PolicyError
 from gateway.links.live import capacity_range
 from gateway.policy.loading import configured, drift, policy_name, prepare
 from gateway.report import describe_rate
-from gateway.traces.traffic import describe_traffic
+from gateway.traces.capacity import describe_capacity
+from gateway.traces.traffic import review_traffic
 from gateway.uplink.sender import MOST_UNACKNOWLEDGED
 from gateway.wire import sizing
 from gateway.wire.keys import read_keys
@@ -36,6 +37,7 @@ def review(config: Config, policy: str | None = None) -> tuple[list[str], list[s
     facts = [
         f"classes: {', '.join(config.names)}",
         f"link: {config.link.source}, {_describe_link(config, usual, peak)}",
+        *describe_capacity(config),
         f"policy: {policy_name(loaded)}",
         *_guard_facts(config),
         *_memory_facts(config, peak),
@@ -43,7 +45,9 @@ def review(config: Config, policy: str | None = None) -> tuple[list[str], list[s
     endpoints = [*config.endpoints, *([config.uplink.dialled] if config.uplink else [])]
     warnings = [*_timing_warnings(config, usual), *_access_warnings(config, endpoints)]
     try:
-        facts += describe_traffic(config)
+        found, doubts = review_traffic(config)
+        facts += found
+        warnings += doubts
     except ConfigError as error:  # the daemon itself never reads them
         warnings.append(str(error))
     if changes := drift(config, loaded):

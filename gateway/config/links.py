@@ -99,7 +99,8 @@ class TraceLink(_Link):
     source: Literal["trace"]
     file: FilePath
     column: Text | None = None  # of a table of rates
-    unit: RateUnit | None = None
+    unit: RateUnit | None = None  # of a cell that names none
+    time_column: Text | None = None
 
     @field_validator("unit", mode="before")
     @classmethod
@@ -110,6 +111,8 @@ class TraceLink(_Link):
     def _column_has_a_unit(self) -> Self:
         if (self.column is None) != (self.unit is None):
             raise ValueError('a table needs column and unit, such as "UL_bitrate" and "kbit/s"')
+        if self.time_column and not self.column:
+            raise ValueError("time_column is for a table, which needs column and unit too")
         return self
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gateway.config.values import MAX_PACKET_BYTES, FilePath, Milliseconds, PacketRate, Table
+from gateway.config.values import MAX_PACKET_BYTES, FilePath, Milliseconds, PacketRate, Table, Text
 
 
 class _Model(Table):
@@ -38,6 +38,9 @@ class TraceTraffic(Table):
     file: FilePath
     dscp: list[Annotated[int, Field(ge=0, le=63)]] = Field(default_factory=list)
     ports: list[Annotated[int, Field(ge=0, le=65_535)]] = Field(default_factory=list)
+    # Of a table. They are the file's, so one of the classes that share it may give them for all.
+    time_column: Text | None = None
+    size_column: Text | None = None
 
 
 Traffic = Annotated[SteadyTraffic | MmppTraffic | TraceTraffic, Field(discriminator="model")]

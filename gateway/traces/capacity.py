@@ -1,11 +1,13 @@
 """Recorded link capacity."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gateway.config import Config
 from gateway.config.links import BYTES_PER_SECOND, RateUnit, TraceLink
 from gateway.traces import cells
 from gateway.traces.files import (
@@ -16,8 +18,9 @@ from gateway.traces.files import (
     read_once,
     reading,
 )
+from gateway.traces.rates import bytes_per_second
 from gateway.traces.recording import read_recording
-from gateway.traces.table import Column, is_date, is_time, open_text, read_table, words
+from gateway.traces.table import Column, describe_rows, named, open_text, read_table, wanted_time
 
 _MAHIMAHI_BYTES = 1_500
 _LONG_GAP_SECONDS = 300
@@ -28,8 +31,13 @@ class CapacityTrace:
     """The units that a link had carried by each of a series of times. It repeats for ever."""
 
     def __init__(
-        self, times_ms: NDArray[np.float64], carried: NDArray[np.float64], slot_ms: float
+        self,
+        times_ms: NDArray[np.float64],
+        carried: NDArray[np.float64],
+        slot_ms: float,
+        notes: Sequence[str] = (),
     ) -> None:
+        self.notes = notes  # what was left out of its file
         self._times_ms, self._carried, self._slot_ms = times_ms, carried, slot_ms
         self.length = max(1, int(times_ms[-1] / slot_ms + 1e-6))
         self.mean = float(carried[-1] / times_ms[-1] * slot_ms)
@@ -62,8 +70,16 @@ def read_capacity(link: TraceLink, slot_ms: float) -> CapacityTrace:
             return read_once(_from_recording, link.file, link.counts_bytes, slot_ms)
         with naming_foreign_text(link.file):
             if link.column:
-                return read_once(_from_table, link.file, link.column, link.unit, slot_ms)
+                keys = link.column, link.unit, link.time_column
+                return read_once(_from_table, link.file, *keys, slot_ms)
             return read_once(_from_mahimahi, link.file, slot_ms)
+
+
+def describe_capacity(config: Config) -> list[str]:
+    """What was left out of the link's file, if it has one, a line at a time."""
+    if not isinstance(link := config.link, TraceLink):
+        return []
+    return [f"{link.file.name}: {note}" for note in read_capacity(link, config.slot_ms).notes]
 
 
 def _from_recording(file: Path, counts_bytes: bool, slot_ms: float) -> CapacityTrace:
@@ -75,18 +91,23 @@ def _from_recording(file: Path, counts_bytes: bool, slot_ms: float) -> CapacityT
     return CapacityTrace(times_ms, carried, slot_ms)
 
 
-def _from_table(file: Path, heading: str, unit: RateUnit, slot_ms: float) -> CapacityTrace:
+def _from_table(
+    file: Path, heading: str, unit: RateUnit, time_column: str | None, slot_ms: float
+) -> CapacityTrace:
     """A rate holds until the next row, and the last for a usual step. Rows at one time average."""
-
-    def is_rate(each: str) -> bool:
-        return words(each) == words(heading)
-
-    table = read_table(file, {"a time ('Time')": is_time, repr(heading): is_rate}, [is_date])
-    column = table.one(is_rate)
-    rates = cells.numbers(table, column) * BYTES_PER_SECOND[unit]
+    time, rate = wanted_time(time_column), named(heading)
+    table = read_table(file, [time, rate])
+    column = table.one(rate)
+    rates = bytes_per_second(table, column, BYTES_PER_SECOND[unit])
     known = ~np.isnan(rates)
     column.require(~known | ((rates >= 0) & (rates <= _MAX_BYTES_PER_SECOND)), f"a rate in {unit}")
-    starts, groups = np.unique(cells.times(table)[known], return_inverse=True)
+    if not known.any():
+        raise Unusable(f"{column.heading!r} has no rates")
+    notes = list(table.warnings)
+    if blank := np.compress(~known, column.lines).tolist():
+        notes.append(f"skipped {describe_rows(blank)} with no rate; the rate before holds")
+    # A row with no rate need have no time either: it may be a failed test's message.
+    starts, groups = np.unique(cells.times(table.only(known), time), return_inverse=True)
     if len(starts) < 2 or not rates[known].any():
         raise Unusable(f"{column.heading!r} needs rates at two times or more, and not all zero")
     means = np.bincount(groups, rates[known]) / np.bincount(groups)
@@ -96,7 +117,7 @@ def _from_table(file: Path, heading: str, unit: RateUnit, slot_ms: float) -> Cap
         gap = f"is followed by no rate for {steps.max():,.0f} s, which could be anything"
         raise column.fault(row, f"{gap}; cut the file there, or add rows")
     times, carried = (np.concatenate([[0], each.cumsum()]) for each in (steps, steps * means))
-    return CapacityTrace(1000 * times, carried, slot_ms)
+    return CapacityTrace(1000 * times, carried, slot_ms, notes)
 
 
 def _from_mahimahi(file: Path, slot_ms: float) -> CapacityTrace:

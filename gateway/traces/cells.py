@@ -7,7 +7,7 @@ from dateutil import parser
 from numpy.typing import NDArray
 
 from gateway.traces.files import Unusable, check_span
-from gateway.traces.table import Column, Table, is_date, is_time, time_unit
+from gateway.traces.table import Column, Table, Wanted, is_date, time_unit
 
 Values = NDArray[np.float64]
 
@@ -55,16 +55,17 @@ def numbers(table: Table, column: Column, whole: bool = False) -> Values:
     return readings[marks[0]]
 
 
-def times(table: Table) -> Values:
+def times(table: Table, want: Wanted) -> Values:
     """Each row's seconds since the earliest. They may go slightly backward."""
     # Exports often have several times. A bare "elapsed" or "t" is one only if there is no other.
-    found = table.matching(is_time)
+    found = table.matching(want.matcher)
     found = [each for each in found if "time" in each.heading.lower()] or found
     first, *others = (_seconds(table, column) for column in found)
     for column, other in zip(found[1:], others, strict=True):
         if np.abs(other - first).max() > 1:
             raise Unusable(
-                f"{found[0].heading!r} and {column.heading!r} give different times; remove one"
+                f"{found[0].heading!r} and {column.heading!r} give different times; "
+                + (f"name one with {want.key}" if want.key else "remove one")
             )
     return max([first, *others], key=lambda seconds: len(np.unique(seconds)))
 
@@ -117,7 +118,9 @@ def _by_clock(column: Column, dates: Column | None) -> Values:
         found = _CLOCK.fullmatch(cell)
         if not found or int(found["h"]) > 23:
             raise column.fault(row, "is not a time like the others")
-        if not found["s"] and (not found["date"] or (row and cell == column.cells[row - 1])):
+        if not found["s"] and (
+            not (found["date"] or dates) or (row and cell == column.cells[row - 1])
+        ):
             raise column.fault(row, "has no seconds; save times as 12:00:00")
         hours = int(found["h"])
         if found["half"]:

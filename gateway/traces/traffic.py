@@ -1,8 +1,8 @@
 """Each class's arrivals in each slot, from a recording, a capture or a table of packets."""
 
-import re
 from array import array
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -25,10 +25,6 @@ from gateway.traces.files import (
 )
 from gateway.traces.recording import read_recording
 
-_SIZE = re.compile(
-    r"(?:(?:frame|packet|pkt|payload|ws col) ?)?(?:length|len|size|bytes)(?: (?:in )?(?:bytes|b))?"
-)
-
 
 class Filter(NamedTuple):
     """The packets that a class claims. With neither set, those that no other class does."""
@@ -36,6 +32,13 @@ class Filter(NamedTuple):
     name: str
     dscp: frozenset[int]
     ports: frozenset[int]
+
+
+class _Headings(NamedTuple):
+    """The keys that name a table's columns."""
+
+    time_column: str | None
+    size_column: str | None
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ class Split:
     classes: dict[str, ClassTrace]
     seconds: float
     unmatched: int
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -64,25 +68,30 @@ class _Packets:
     sizes: NDArray[np.uint32]
     owners: NDArray[np.uint8]  # the first filter that matched, or one past the last
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 def read_traffic(config: Config) -> dict[Path, Split]:
     """Every file that a class's `traffic` names. Raises `ConfigError`."""
-    users: dict[Path, list[Filter]] = {}
+    users: dict[Path, dict[str, TraceTraffic]] = {}
     for each in config.classes:
         if isinstance(traffic := each.traffic, TraceTraffic):
-            claim = Filter(each.name, frozenset(traffic.dscp), frozenset(traffic.ports))
-            users.setdefault(traffic.file.resolve(), []).append(claim)
+            users.setdefault(traffic.file.resolve(), {})[each.name] = traffic
     splits = {}
-    for file, filters in users.items():
+    for file, tables in users.items():
+        filters = tuple(
+            Filter(name, frozenset(each.dscp), frozenset(each.ports))
+            for name, each in tables.items()
+        )
         with reading(file, f"classes[{filters[0].name!r}].traffic"):
-            splits[file] = read_once(_split, file, tuple(filters), config.slot_ms)
+            headings = _Headings(*(_agreed(tables.values(), key) for key in _Headings._fields))
+            splits[file] = read_once(_split, file, filters, headings, config.slot_ms)
     return splits
 
 
-def describe_traffic(config: Config) -> list[str]:
-    """What was found in each file, a line at a time."""
-    lines = []
+def review_traffic(config: Config) -> tuple[list[str], list[str]]:
+    """What was found in each file, and warnings, a line each."""
+    facts, warnings = [], []
     for file, split in read_traffic(config).items():
         found = [
             f"{name} {each.packets.sum():,} packets ({each.bytes.sum():,} bytes)"
@@ -90,13 +99,29 @@ def describe_traffic(config: Config) -> list[str]:
         ]
         summary = f"{', '.join(found)} in {split.seconds:,.1f} s; "
         summary += f"{split.unmatched:,} matched no class"
-        lines += [f"{file.name}: {line}" for line in (summary, *split.notes)]
-    return lines
+        facts += [f"{file.name}: {line}" for line in (summary, *split.notes)]
+        warnings += [f"{file.name}: {line}" for line in split.warnings]
+    return facts, warnings
 
 
-def _split(file: Path, filters: tuple[Filter, ...], slot_ms: float) -> Split:
+def describe_traffic(config: Config) -> list[str]:
+    """The same, as lines to print."""
+    facts, warnings = review_traffic(config)
+    return [*facts, *(f"warning: {each}" for each in warnings)]
+
+
+def _agreed(tables: Iterable[TraceTraffic], key: str) -> str | None:
+    given = sorted({getattr(each, key) for each in tables} - {None})
+    if len(given) > 1:
+        raise Unusable(f"its classes give {key} as both {given[0]!r} and {given[1]!r}; keep one")
+    return given[0] if given else None
+
+
+def _split(file: Path, filters: tuple[Filter, ...], headings: _Headings, slot_ms: float) -> Split:
     claims = [each for each in filters if each.dscp or each.ports]
-    if (kind := kind_of(file)) == "recording":
+    if (kind := kind_of(file)) != "text" and any(headings):
+        raise Unusable(f"a {kind} has no columns; remove time_column and size_column")
+    if kind == "recording":
         if claims:
             raise Unusable("a recording is already split by class name; remove dscp and ports")
         return _from_recording(file, [each.name for each in filters], slot_ms)
@@ -104,7 +129,7 @@ def _split(file: Path, filters: tuple[Filter, ...], slot_ms: float) -> Split:
         found = _from_capture(file, claims)
     else:
         with naming_foreign_text(file):
-            found = _from_table(file, claims)
+            found = _from_table(file, claims, headings)
     if not len(found.sizes):
         raise Unusable("it has no packets")
     first_ns, last_ns = found.times_ns.min(), found.times_ns.max()
@@ -116,7 +141,20 @@ def _split(file: Path, filters: tuple[Filter, ...], slot_ms: float) -> Split:
         own = found.owners == (claims.index(each) if each in claims else len(claims))
         classes[each.name] = _tally(slots[own], found.sizes[own], length)
     unclaimed = int((found.owners == len(claims)).sum()) if len(claims) == len(filters) else 0
-    return Split(classes, (last_ns - first_ns) / 1e9, unclaimed, found.notes)
+    idle = [_why_idle(each, claims, kind) for each in filters if not len(classes[each.name].slots)]
+    return Split(classes, (last_ns - first_ns) / 1e9, unclaimed, found.notes, found.warnings + idle)
+
+
+def _why_idle(idle: Filter, claims: list[Filter], kind: str) -> str:
+    if idle not in claims:
+        return f"{idle.name} gets no traffic: other classes claim every packet"
+    lists = {"dscp": idle.dscp, "ports": idle.ports}
+    keys = " or ".join(f"{key} = {sorted(values)}" for key, values in lists.items() if values)
+    left = " that an earlier class leaves" if claims.index(idle) else ""
+    tunnels = (
+        "; in a tunnel (GTP, GRE, a VPN), only the outer header counts" if kind == "capture" else ""
+    )
+    return f"{idle.name} gets no traffic: no packet{left} matches {keys}{tunnels}"
 
 
 def _tally(slots: Ints, sizes: NDArray[np.uint32], length: int) -> ClassTrace:
@@ -149,7 +187,12 @@ def _from_recording(file: Path, names: list[str], slot_ms: float) -> Split:
                 "that, so the replay leaves it out, and loses less than the daemon did"
             )
     others = [column for column, name in enumerate(recorded) if name not in names]
-    return Split(classes, recording.seconds, int(recording.packets[:, others].sum()), notes)
+    idle = [
+        f"{name} gets no traffic: it had none while this was recorded"
+        for name, each in classes.items()
+        if not len(each.slots)
+    ]
+    return Split(classes, recording.seconds, int(recording.packets[:, others].sum()), notes, idle)
 
 
 def _from_capture(file: Path, claims: list[Filter]) -> _Packets:
@@ -181,37 +224,17 @@ def _from_capture(file: Path, claims: list[Filter]) -> _Packets:
     return _Packets(np.asarray(times_ns), np.asarray(sizes), np.asarray(owners), notes)
 
 
-def _from_table(file: Path, claims: list[Filter]) -> _Packets:
-    from gateway.traces import cells
-    from gateway.traces.table import is_date, is_time, read_table, words
+def _from_table(file: Path, claims: list[Filter], headings: _Headings) -> _Packets:
+    from gateway.traces.packet_table import Needs, read_packet_table
 
-    def is_size(heading: str) -> bool:
-        return bool(_SIZE.fullmatch(words(heading)))
-
-    def is_dscp(heading: str) -> bool:
-        return "dscp" in words(heading).split()
-
-    def is_port(heading: str) -> bool:
-        return bool(re.search(r"\b(?:src|dst|s|d)?port\b", words(heading)))
-
-    needed = {"a time ('Time')": is_time, "a size in bytes ('Length')": is_size}
-    if any(each.dscp for each in claims):
-        needed["a 'DSCP' to split it by"] = is_dscp
-    if any(each.ports for each in claims):
-        needed["a 'Port' to split it by"] = is_port
-    table = read_table(file, needed, [is_date])
-    column = table.one(is_size)
-    sizes = cells.numbers(table, column, whole=True)
-    column.require((sizes >= 0) & (sizes <= MAX_PACKET_BYTES) & (sizes % 1 == 0), "a size in bytes")
-    owners = np.full(len(sizes), len(claims), np.uint8)
-    for matcher, owner_of in zip((is_dscp, is_port), _owners(claims), strict=True):
-        for column in table.matching(matcher):
-            several = np.array(["," in cell for cell in column.cells])
-            column.require(~several, "one value; export with tshark's -E occurrence=f")
-            values = np.nan_to_num(cells.numbers(table, column, whole=True), nan=-1)
-            column.require((values >= -1) & (values < len(owner_of) - 1), "in range")
-            owners = np.minimum(owners, np.array(owner_of, np.uint8)[values.astype(int)])
-    return _Packets(np.round(cells.times(table) * 1e9).astype(int), sizes.astype(np.uint32), owners)
+    has_dscp, has_ports = any(each.dscp for each in claims), any(each.ports for each in claims)
+    table = read_packet_table(file, Needs(*headings, dscp=has_dscp, ports=has_ports))
+    owners = np.full(len(table.sizes), len(claims), np.uint8)
+    for marks, owner_of in zip((table.dscp, table.ports), _owners(claims), strict=True):
+        for values in marks:
+            owners = np.minimum(owners, np.array(owner_of, np.uint8)[values])
+    times_ns = np.round(table.seconds * 1e9).astype(int)
+    return _Packets(times_ns, table.sizes.astype(np.uint32), owners, warnings=table.warnings)
 
 
 def _owners(claims: list[Filter]) -> tuple[list[int], list[int]]:

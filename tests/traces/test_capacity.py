@@ -150,3 +150,57 @@ def test_a_real_modem_log_matches_simple_arithmetic(data_dir):
     link = model(1_000, source="trace", file=str(file), column="DL_bitrate", unit="kbit/s")
     assert link.length == len(expected)
     assert draw(link, link.length) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["800 kb/s", "1.6 Mb/s", "0 b/s", "8192"],
+        ["100 kB/s", "1,6 Mbit/s", "0", "1000 KiB/s"],
+        ["800Kbps", "0.0016 Gbits/sec", "0 Bps", "1024 KBytes/sec"],
+    ],
+)
+def test_a_rate_may_carry_its_own_unit(trace, cells):
+    content = "time;rate\n" + "".join(f"{time};{cell}\n" for time, cell in enumerate(cells))
+    assert draw(trace(content.encode(), 1_000, **RATES), 4) == pytest.approx([1e5, 2e5, 0, 1_024e3])
+
+
+def test_a_unit_that_could_be_milli_is_refused(trace):
+    with pytest.raises(ConfigError, match=r"line 2: '5 mb/s' .* milli or mega"):
+        trace(b"time,rate\n0,5 mb/s\n1,5 kb/s\n", **RATES)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "time,rate\n2027-01-04T10:00:00,8\nTest failed\n"
+        "2027-01-04T12:00:00,16\n2027-01-04T13:00:00,24\n",
+        "date,time,rate\n2027-01-04,10:00,8\n,,\n2027-01-04,,n/a\n"
+        "2027-01-04,12:00,16\n2027-01-04,13:00,24\n",
+    ],
+)
+def test_hourly_tests_are_read_past_one_that_failed(trace, content):
+    hours = trace(content.encode(), 1_000, **RATES).draw(np.arange(4) * 3_600, None)
+    assert hours == pytest.approx([1_000, 1_000, 2_000, 3_000])
+
+
+@pytest.mark.parametrize(
+    ("heading", "first", "second"),
+    [
+        ("LOG_TIMESTAMP", "1800000000.1", "1800000003.1"),
+        ("LOG_DATETIME", "2027-01-04-10:00:00", "2027-01-04-10:00:03"),
+        ("millis_since_boot", "500", "3500"),
+        ("Elapsed (min)", "0", "0.05"),
+    ],
+)
+def test_a_key_names_the_time(trace, heading, first, second):
+    content = f"KIND; {heading}; RATE\nDATA; {first}; 8\nDATA; {second}; 16\n".encode()
+    with pytest.raises(ConfigError, match="set time_column"):
+        trace(content, **RATES)
+    link = trace(content, 1_000, time_column=heading, **RATES)
+    assert draw(link, 7) == pytest.approx([1_000] * 3 + [2_000] * 3 + [1_000])
+
+
+def test_a_mahimahi_trace_takes_no_time_column(trace):
+    with pytest.raises(ValueError, match="time_column is for a table"):
+        trace(b"1\n", time_column="time")

@@ -6,6 +6,7 @@ from gateway.config import Config
 from gateway.config.links import Link, MeasuredLink, RecordedLink, ReportedLink, TraceLink
 from gateway.config.traffic import TraceTraffic
 from gateway.errors import ConfigError
+from gateway.traces.capacity import describe_capacity
 from gateway.traces.files import Unusable, kind_of, reading
 from gateway.traces.recording import read_recording
 from gateway.traces.traffic import describe_traffic
@@ -36,7 +37,7 @@ def replaying(config: Config, file: Path) -> Config:
 
 def describe_inputs(config: Config) -> list[str]:
     """What a simulated site's traces hold, and where they are only lower bounds."""
-    lines = describe_traffic(config)
+    lines = describe_traffic(config) + describe_capacity(config)
     if isinstance(config.link, RecordedLink):
         name, guessed = config.link.file.name, read_recording(config.link.file).guessed.mean()
         lines.append(f"{name}: the link's capacity is replayed from here too")
