@@ -3,6 +3,7 @@
 numba's own cache notices a change only in a kernel's own file, so after an upgrade it can run a
 caller that has an old callee compiled in. It also fails where nothing is writable. This one is
 keyed on every source file that a kernel may call, and is read even when it cannot be written.
+Its files hold machine code, which crashes the process if it is damaged, so each has a checksum.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ import functools
 import hashlib
 import os
 import pickle
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -20,6 +22,7 @@ from numba.core import caching
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
+_SEAL_BYTES = 4
 
 
 def kernel(function: Function) -> Function:
@@ -76,18 +79,52 @@ class _Implementation(caching.CompileResultCacheImpl):  # type: ignore[misc]
     _locator_classes = (_Locator,)
 
 
+class _Files(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """A kernel's index and data files. One that is damaged or stale counts as missing."""
+
+    def save(self, key: Any, data: Any) -> None:
+        super().save(key, (key, data))
+
+    def load(self, key: Any) -> Any:
+        # The index is written first, so a crash can leave it naming another signature's code.
+        saved_key, data = super().load(key) or (None, None)
+        return data if saved_key == key else None
+
+    def _load_index(self) -> Any:
+        return self._load_data(self._index_name) or {}
+
+    def _save_index(self, overloads: Any) -> None:
+        self._save_data(self._index_name, overloads)
+
+    def _load_data(self, name: str) -> Any:
+        try:
+            content = memoryview(Path(self._data_path(name)).read_bytes())
+        except OSError:
+            return None
+        seal, body = content[:_SEAL_BYTES], content[_SEAL_BYTES:]
+        return pickle.loads(body) if seal == self._seal(name, body) else None
+
+    def _save_data(self, name: str, data: Any) -> None:
+        body = self._dump(data)
+        with self._open_for_write(self._data_path(name)) as stream:
+            stream.write(self._seal(name, body) + body)
+
+    def _seal(self, name: str, body: bytes | memoryview) -> bytes:
+        """A checksum that holds only under this name, numba and source."""
+        origin = zlib.crc32(repr((name, self._version, self._source_stamp)).encode())
+        return zlib.crc32(body, origin).to_bytes(_SEAL_BYTES, "little")
+
+
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
     """A cache that cannot be used, being read-only, full or damaged, costs only compile time."""
 
     _impl_class = _Implementation
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            with contextlib.suppress(OSError):
-                self.flush()
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _Files(self.cache_path, self._impl.filename_base, stamp)
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+        with contextlib.suppress(OSError):
             super().save_overload(signature, result)

@@ -55,3 +55,32 @@ def test_a_damaged_cache_is_mended(run, tmp_path):
     for index in tmp_path.rglob("*.nbi"):
         index.write_bytes(b"")
     assert [run(1, tmp_path / "cache") for _ in range(2)] == ["1 compiled", "1 cached"]
+
+
+def zero_the_machine_code(content):
+    """As a power cut does: the length is right, and the pickle around the zeros still loads."""
+    start = content.index(b"\x7fELF") + 64
+    return content[:start] + bytes(512) + content[start + 512 :]
+
+
+@pytest.mark.parametrize(
+    ("files", "damage"),
+    [
+        ("*.nbc", zero_the_machine_code),
+        ("*.nbc", lambda content: content[:-100]),
+        ("*.nbi", lambda content: content[:-8] + b"\xe1" + content[-7:]),
+    ],
+    ids=["zeros", "cut short", "index"],
+)
+def test_any_damage_costs_one_compilation(run, tmp_path, files, damage):
+    run(1, tmp_path / "cache")
+    for file in tmp_path.rglob(files):
+        file.write_bytes(damage(file.read_bytes()))
+    assert [run(1, tmp_path / "cache") for _ in range(2)] == ["1 compiled", "1 cached"]
+
+
+def test_one_kernels_code_does_not_pass_for_anothers(run, tmp_path):
+    run(1, tmp_path / "cache")
+    inner, outer = sorted(tmp_path.rglob("*.nbc"))
+    outer.write_bytes(inner.read_bytes())
+    assert run(1, tmp_path / "cache") == "1 compiled"
