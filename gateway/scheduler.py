@@ -14,7 +14,7 @@ from gateway.core import build, calls
 from gateway.core.records import CORE, INPUT, PACKET, Drop, Flags, Ints, Records, Rule
 from gateway.errors import PolicyError
 from gateway.policy.actor import Actor
-from gateway.policy.loading import Policy, load_policy
+from gateway.policy.loading import Policy, load_policy, resolve_policy
 from gateway.report import ClassReport, summarise
 
 log = logging.getLogger(__name__)
@@ -63,18 +63,19 @@ class Scheduler:
         self.inference_ns: int | None = None  # processor time, if the actor ran in this slot
         self.fallbacks = 0
         self.deciding = False  # the actor is running
-        if policy is None or isinstance(policy, str):
-            policy = load_policy(config, policy)
-        self.use(policy)
+        self.use(load_policy(config) if policy is None else policy)
 
     @property
     def in_service(self) -> Policy:
         """`policy`, or the fallback rule if that has failed."""
         return Rule[self.config.fallback.upper()] if self.failure else self.policy
 
-    def use(self, policy: Policy) -> None:
-        """Change the policy, keeping queues and history. Call it just before `start_slot`."""
-        self.policy = policy
+    def use(self, policy: Policy | str) -> None:
+        """Change the policy, keeping queues and history. Call it just before `start_slot`.
+
+        One that will not load or does not fit the site raises `PolicyError`, and changes nothing.
+        """
+        self.policy = resolve_policy(self.config, policy)
         self.failure: str | None = None
         self._overruns = 0.0
         self._engage()

@@ -38,8 +38,7 @@ def prepare(config: Config, candidate: Candidate, probe: bool = False) -> Policy
         return Rule[candidate.name.upper()]
     try:
         actor = Actor(candidate.content, candidate.name)
-        if conflicts := actor.metadata.site.conflicts(Site.of(config)):
-            raise PolicyError(f"trained for {'; '.join(conflicts)}; retrain it for this site")
+        _require_fit(config, actor)
         actions, times_ns = _exercise(actor, _PROBES if probe else 2)
         if probe and not np.isfinite(actions).all():
             raise PolicyError("it answers with NaN or infinity")
@@ -50,6 +49,22 @@ def prepare(config: Config, candidate: Candidate, probe: bool = False) -> Policy
     return actor
 
 
+def resolve_policy(config: Config, policy: Policy | str) -> Policy:
+    """Load a name, or check that a policy which is already loaded can serve the site."""
+    if isinstance(policy, str):
+        return load_policy(config, policy)
+    if isinstance(policy, Actor):
+        try:
+            _require_fit(config, policy)
+        except PolicyError as error:
+            raise PolicyError(f"policy {policy.name}: {error}") from None
+    elif not isinstance(policy, Rule):
+        raise TypeError(f"a policy is a name, a Rule or an Actor, not {type(policy).__name__}")
+    elif policy is Rule.ACTOR:
+        raise PolicyError("Rule.ACTOR is not a policy; pass the actor itself")
+    return policy
+
+
 def policy_name(policy: Policy) -> str:
     return policy.name.lower() if isinstance(policy, Rule) else policy.name
 
@@ -57,6 +72,11 @@ def policy_name(policy: Policy) -> str:
 def drift(config: Config, policy: Policy) -> list[str]:
     """The settings that a policy was trained for, and the site no longer has."""
     return [] if isinstance(policy, Rule) else policy.metadata.site.drift(Site.of(config))
+
+
+def _require_fit(config: Config, actor: Actor) -> None:
+    if conflicts := actor.metadata.site.conflicts(Site.of(config)):
+        raise PolicyError(f"trained for {'; '.join(conflicts)}; retrain it for this site")
 
 
 def _exercise(actor: Actor, count: int) -> tuple[list[Floats], list[int]]:

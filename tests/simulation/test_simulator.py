@@ -10,7 +10,8 @@ from gateway.catalog import RULES
 from gateway.core import state
 from gateway.core.records import Rule
 from gateway.errors import PolicyError
-from gateway.policy.metadata import FeatureName, Series, layout
+from gateway.policy.actor import Actor
+from gateway.policy.metadata import FeatureName, Series, Site, layout
 from gateway.report import summarise
 from tests.support.replay import Replay
 from tests.support.sites import BYTES, PACKETS, site
@@ -32,14 +33,16 @@ INPUTS = layout(
 )
 
 
-def linear_actor():
+class LinearActor(Actor):
     """Stands in for a policy file. Its answer depends on every input."""
-    matrix = np.random.default_rng(0).normal(0, 0.5, (len(INPUTS), 3)).astype(np.float32)
-    return SimpleNamespace(
-        inputs=INPUTS,
-        metadata=SimpleNamespace(by_claim=False, beta=5.0),
-        act=lambda states: np.tanh(states @ matrix),
-    )
+
+    def __init__(self, config):
+        self.inputs = INPUTS
+        self.metadata = SimpleNamespace(by_claim=False, beta=5.0, site=Site.of(config))
+        self._matrix = np.random.default_rng(0).normal(0, 0.5, (len(INPUTS), 3)).astype(np.float32)
+
+    def act(self, states):
+        return np.tanh(states @ self._matrix)
 
 
 def offer_in_order(scheduler, start_ns, counts):
@@ -65,7 +68,7 @@ def test_scheduler_and_simulator_agree_on_one_trace(link, most, send_early, name
     arrivals = rng.poisson(np.where(busy, 5, 1), (slots, 3))
     capacities = rng.uniform(0, most, slots) * (np.arange(slots) % 60 < 54)
     config = site(*CLASSES, link=link, send_early=send_early)
-    policy = linear_actor() if name == "actor" else Rule[name.upper()]
+    policy = LinearActor(config) if name == "actor" else Rule[name.upper()]
     simulator = Simulator(config, Replay(arrivals, capacities, SIZES))
     scheduler = Scheduler(config, policy)
 
