@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import logging
 import os
 import socketserver
 from collections.abc import Callable, Iterator
@@ -14,6 +15,8 @@ from gateway.catalog import MAX_POLICY_BYTES
 from gateway.control import SOCKET, socket_path
 from gateway.errors import GatewayError
 from gateway.process.serving import serving
+
+log = logging.getLogger(__name__)
 
 Command: TypeAlias = Callable[..., dict[str, Any]]
 
@@ -48,10 +51,8 @@ def serve_commands(folder: Path, commands: dict[str, Command]) -> Iterator[None]
         timeout = 10
 
         def handle(self) -> None:
-            reply = _answer(commands, self.rfile)
-            content = reply.get("content", b"")
-            line = json.dumps(reply | {"content": len(content)} if content else reply)
-            self.wfile.write(line.encode() + b"\n")
+            line, content = _answer(commands, self.rfile)
+            self.wfile.write(line)
             self.wfile.write(content)
 
     file = folder / SOCKET
@@ -73,15 +74,34 @@ def serve_commands(folder: Path, commands: dict[str, Command]) -> Iterator[None]
         file.unlink(missing_ok=True)
 
 
-def _answer(commands: dict[str, Command], stream: BufferedIOBase) -> dict[str, Any]:
+def _answer(commands: dict[str, Command], stream: BufferedIOBase) -> tuple[bytes, bytes]:
+    """The reply's line, and the file that follows it."""
     try:
-        try:
-            arguments = json.loads(stream.readline(_MAX_LINE_BYTES))
-            command = commands[arguments.pop("command")]
-            if "content" in arguments:
-                arguments["content"] = stream.read(min(arguments["content"], MAX_POLICY_BYTES))
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise GatewayError("not a command that this gateway knows") from None
-        return command(**arguments)
+        arguments = json.loads(stream.readline(_MAX_LINE_BYTES))
+        command = commands[name := arguments.pop("command")]
+        if "content" in arguments:
+            arguments["content"] = stream.read(min(arguments["content"], MAX_POLICY_BYTES))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return _refusal(GatewayError("not a command that this gateway knows"))
+    try:
+        return _encode(command(**arguments))
     except GatewayError as error:
-        return {"error": str(error), "exit_status": error.exit_status}
+        return _refusal(error)
+    except Exception as error:
+        log.exception("the %s command failed", name)
+        return _refusal(
+            GatewayError(
+                f"{name} failed inside the gateway, with {type(error).__name__}: {error}; "
+                "the gateway is still running, and its log has the details"
+            )
+        )
+
+
+def _refusal(error: GatewayError) -> tuple[bytes, bytes]:
+    return _encode({"error": str(error), "exit_status": error.exit_status})
+
+
+def _encode(reply: dict[str, Any]) -> tuple[bytes, bytes]:
+    content = reply.get("content", b"")
+    line = json.dumps(reply | {"content": len(content)} if content else reply)
+    return line.encode() + b"\n", content
