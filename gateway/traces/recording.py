@@ -79,9 +79,12 @@ class Recording:
 def pack(recording: Recording) -> bytes:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr(_HEADER, recording.header.model_dump_json(indent=2))
+        # Not `writestr`, which dates a member by the clock: zip has only the years 1980 to 2107.
+        with archive.open(_HEADER, "w") as member:
+            member.write(recording.header.model_dump_json(indent=2).encode())
         if recording.policy.content:
-            archive.writestr(_POLICY, recording.policy.content)
+            with archive.open(_POLICY, "w") as member:
+                member.write(recording.policy.content)
         for name in _ARRAYS:
             with archive.open(f"{name}.npy", "w") as member:
                 _save(member, getattr(recording, name))
