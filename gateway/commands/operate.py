@@ -78,5 +78,7 @@ def _confirm(status: dict[str, Any], preface: str = "") -> None:
     print(f"{preface}Policy {policy['name']} is in service.")
     if policy["failure"]:
         print(f"It is the fallback, after {policy['failure']}.")
+    if unsaved := policy.get("unsaved"):
+        print(f"It will not survive a restart until the gateway can save it: {unsaved}.")
     if policy["out_of_date"]:
         print(f"It is out of date: trained for {'; '.join(policy['out_of_date'])}.")

@@ -38,6 +38,8 @@ def status_view(status: dict[str, Any]) -> "Group":
     ]
     if policy["failure"]:
         lines.append(f"         FALLBACK, after {policy['failure']}")
+    if unsaved := policy.get("unsaved"):
+        lines.append(f"         NOT SAVED, so it will not survive a restart: {unsaved}")
     if policy["out_of_date"]:
         lines.append(f"         out of date: trained for {'; '.join(policy['out_of_date'])}")
     if policy["previous"]:

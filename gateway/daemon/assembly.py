@@ -76,6 +76,10 @@ class Daemon:
         with self._changing:
             self._install(self.selector.watch(self.config))
 
+    def save_choice(self) -> None:
+        with self._changing:
+            self.selector.retry_saving()
+
     def reload(self) -> None:
         """Apply the configuration file as it is now, wholly or not at all."""
         with self._changing:

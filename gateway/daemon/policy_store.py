@@ -1,6 +1,7 @@
 """The policies that a daemon has accepted, and its choice among them, in `state_dir`."""
 
 import contextlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, Self
 
@@ -65,16 +66,18 @@ class PolicyStore:
             raise PolicyError(f"policy {copy.origin}: the saved copy of {entry.name} is damaged")
         return Candidate(entry.name, copy.content, copy.origin)
 
-    def write(self, choice: Choice, newest: Candidate) -> None:
-        """Save a choice and its current policy. After a `GatewayError`, the old choice stands."""
-        if newest.content and newest.digest:
+    def write(self, choice: Choice, candidates: Iterable[Candidate]) -> None:
+        """Save a choice and its new policies. After a `GatewayError`, the old choice stands."""
+        wanted = {entry.digest for entry in (choice.current, choice.previous) if entry}
+        for each in candidates:
+            if not (each.content and each.digest and each.digest in wanted):
+                continue
             try:
                 self._copies.mkdir(exist_ok=True)
             except OSError as error:
                 raise GatewayError(f"cannot make {self._copies}: {error.strerror}") from None
-            write_atomically(self._copy(newest.digest), newest.content)
+            write_atomically(self._copy(each.digest), each.content)
         write_atomically(self._file, choice.model_dump_json(indent=2).encode())
-        wanted = {entry.digest for entry in (choice.current, choice.previous) if entry}
         for copy in self._copies.glob("*.onnx"):
             if copy.stem not in wanted:
                 with contextlib.suppress(OSError):

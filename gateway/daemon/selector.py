@@ -5,6 +5,7 @@ Everything here may be slow, and none of it runs on the slot loop.
 
 import contextlib
 import logging
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,14 +17,22 @@ from gateway.policy.loading import Policy, configured, prepare
 
 log = logging.getLogger(__name__)
 
+_RETRY_SECONDS = 1
+
 
 class Selector:
-    """Each method returns a policy that is checked, warm and recorded, or changes nothing."""
+    """Each method returns a policy that is checked, warm and recorded, or changes nothing.
+
+    A rule, or the configuration's policy, does not wait for a full disk: it is recorded later.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.choice: Choice | None = None
         self.swaps = self.refusals = 0
+        self.unsaved: str | None = None  # why the last swap would not survive a restart
         self._store = PolicyStore(folder)
+        self._unwritten: dict[Entry, Candidate] = {}  # of the choice's two, those still to be saved
+        self._retry_at = 0.0
         self._basis: Entry | None = None
         self._last_seen: object = None
         self._last_read: object = None
@@ -58,14 +67,29 @@ class Selector:
         with self._counting_refusals():
             policy = prepare(config, candidate, probe=True)
         choice = self._choose(self._basis or _basis(config, None), candidate)
-        self._store.write(choice, candidate)
-        self.choice = choice
+        try:
+            self._save(choice, candidate)
+        except GatewayError as error:
+            if candidate.content is not None:
+                raise
+            self._save_later(choice, candidate)
+            self.unsaved = str(error)
+            log.warning("policy %s will not survive a restart yet: %s", candidate.name, error)
         return policy
 
     def rollback(self, config: Config) -> Policy:
         if self.choice is None or self.choice.previous is None:
             raise GatewayError("there is no earlier policy to roll back to")
-        return self.swap(config, self._store.fetch(self.choice.previous))
+        previous = self.choice.previous
+        return self.swap(config, self._unwritten.get(previous) or self._store.fetch(previous))
+
+    def retry_saving(self) -> None:
+        """Save a choice that could not be saved when it was made, if it now can be."""
+        if self.choice and self._unwritten and time.monotonic() >= self._retry_at:
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            with contextlib.suppress(GatewayError):
+                self._save(self.choice)
+                log.info("policy %s has now been saved", self.choice.current.name)
 
     def follow(self, config: Config) -> Policy | None:
         """The configuration's policy, if that is another than when it was last taken up."""
@@ -98,12 +122,22 @@ class Selector:
 
     def _adopt(self, config: Config, candidate: Candidate, policy: Policy) -> Policy:
         self._basis = _basis(config, candidate)
-        self.choice = self._choose(self._basis, candidate)
+        choice = self._choose(self._basis, candidate)
         try:
-            self._store.write(self.choice, candidate)
+            self._save(choice, candidate)
         except GatewayError as error:  # a restart finds it through the configuration all the same
+            self._save_later(choice, candidate)
+            self.unsaved = None
             log.warning("policy %s was not saved for rollback: %s", candidate.name, error)
         return policy
+
+    def _save(self, choice: Choice, *new: Candidate) -> None:
+        self._store.write(choice, [*self._unwritten.values(), *new])
+        self.choice, self._unwritten, self.unsaved = choice, {}, None
+
+    def _save_later(self, choice: Choice, candidate: Candidate) -> None:
+        earlier = {key: each for key, each in self._unwritten.items() if key == choice.previous}
+        self.choice, self._unwritten = choice, earlier | {choice.current: candidate}
 
     def _choose(self, basis: Entry, candidate: Candidate) -> Choice:
         entry, old = Entry.of(candidate), self.choice

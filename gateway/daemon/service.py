@@ -70,6 +70,7 @@ def _attended(daemon: Daemon, folder: Path, signals: Signals) -> Iterator[None]:
                 signals.reload = False
                 daemon.reload()
             daemon.watch_policy_file()
+            daemon.save_choice()
             daemon.redial()
 
     with (
@@ -100,15 +101,20 @@ def _pages(daemon: Daemon) -> dict[str, Page]:
 
 
 def _commands(daemon: Daemon) -> dict[str, Command]:
+    def status() -> dict[str, Any]:
+        found = describe(daemon)
+        found["policy"]["unsaved"] = daemon.selector.unsaved
+        return found
+
     def then_status(change: Callable[..., None]) -> Command:
         def command(**arguments: Any) -> dict[str, Any]:
             change(**arguments)
-            return describe(daemon)
+            return status()
 
         return command
 
     return {
-        "status": lambda: describe(daemon),
+        "status": status,
         "record": daemon.record,
         "swap": then_status(lambda **fields: daemon.swap(Candidate(**fields))),
         "rollback": then_status(daemon.rollback),
