@@ -21,6 +21,7 @@ from gateway.daemon.selector import Selector
 from gateway.errors import GatewayError, PolicyError
 from gateway.links.live import LiveLink, Measured, Modelled, capacity_range
 from gateway.links.reported import Reported
+from gateway.policy.actor import load_runtime
 from gateway.policy.loading import Policy, drift, policy_name
 from gateway.scheduler import Scheduler
 from gateway.traces.recording import pack
@@ -41,6 +42,10 @@ class Daemon:
     def __init__(self, config: Config, folder: Path, sockets: Sockets) -> None:
         keys = read_keys(config)
         capacity_range(config)  # a bad trace is found before anything is opened
+        try:
+            load_runtime()  # even under a rule, or the first swap would stall the loop
+        except PolicyError as error:
+            log.warning("only rules can run: %s", error)
         self.selector = Selector(folder)
         self.scheduler = Scheduler(config, Rule.STRICT, splits=bool(config.uplink))
         try:

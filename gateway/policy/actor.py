@@ -21,14 +21,19 @@ class Actor:
         self.name = name
         self.digest = digest_of(content)
         self._session = _open(content)
-        self.metadata = Metadata.parse(self._session.get_modelmeta().custom_metadata_map)
+        try:  # onnxruntime decodes a model's text only when it is asked for
+            properties = self._session.get_modelmeta().custom_metadata_map
+            inputs = [each.name for each in self._session.get_inputs()]
+            outputs = [each.name for each in self._session.get_outputs()]
+        except UnicodeDecodeError:
+            raise PolicyError("its metadata is damaged: not UTF-8 text") from None
+        self.metadata = Metadata.parse(properties)
         self.inputs = layout(self.metadata.state)
-        inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         if len(inputs) != 1 or len(outputs) != 1:
             raise PolicyError("its graph should have one input and one output")
-        self._input, self._outputs = inputs[0].name, [outputs[0].name]
+        self._input, self._outputs = inputs[0], outputs
         self._classes = len(self.metadata.site.classes)
-        self._run = _runtime().RunOptions()
+        self._run = load_runtime().RunOptions()
         self._run.log_severity_level = _FATAL_ONLY
 
     def interrupt(self) -> None:
@@ -49,17 +54,19 @@ class Actor:
         return actions
 
 
-def _runtime() -> Any:
-    """onnxruntime, which a site that runs a rule never loads."""
+def load_runtime() -> Any:
+    """onnxruntime. The first call holds the GIL for some 40 ms, on whichever thread makes it."""
     # Its Linux wheel reports to its maker unless this is set before the first import.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise PolicyError(f"onnxruntime will not load: {error}") from None
     return onnxruntime
 
 
 def _open(content: bytes) -> Any:
-    onnxruntime = _runtime()
+    onnxruntime = load_runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL_ONLY

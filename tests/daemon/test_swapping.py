@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -188,3 +189,21 @@ def test_a_faster_link_reaches_consumers_that_connect_after_the_reload(site):
     gateway.consumer(rcvhwm=0)
     first = gateway.await_metric("packets_sent_total", 1)("slots_total")
     assert gateway.await_metric("packets_sent_total", 40_000)("slots_total") - first < 10
+
+
+def test_a_restart_goes_on_from_the_saved_copy_of_a_file_with_damaged_metadata(site):
+    gateway = site(policy="live.onnx")
+    live, content = gateway.folder / "live.onnx", policies.build(gateway.config)
+    live.write_bytes(content)
+    good = gateway.start().status()["policy"]
+    live.write_bytes(content.replace(b"class0", b"\xe1lass0"))
+    for result in gateway.command("swap", live), gateway.command("check"):
+        assert "its metadata is damaged" in result.stderr
+    gateway.await_metric("policy_refusals_total", 2)
+    assert gateway.restart().status()["policy"] == good
+
+
+def test_a_daemon_under_a_rule_has_loaded_onnxruntime_before_its_first_slot(site):
+    """Importing it holds the GIL for several slots, on any thread."""
+    gateway = site(policy="edf").start()
+    assert "onnxruntime" in Path(f"/proc/{gateway.process.pid}/maps").read_text()

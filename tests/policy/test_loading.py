@@ -9,6 +9,7 @@ from gateway.catalog import MAX_POLICY_BYTES, SHIPPED, Candidate, fetch
 from gateway.core.records import Rule
 from gateway.errors import PolicyError
 from gateway.policy.loading import prepare
+from gateway.policy.metadata import KEY
 from tests.support import policies
 from tests.support.sites import BYTES, MS, site
 
@@ -48,6 +49,21 @@ def test_no_part_of_a_file_passes_for_the_whole():
     for length in [*range(0, len(content), 211), *range(len(content) - 1_500, len(content))]:
         with pytest.raises(PolicyError):
             prepare(config, Candidate("part", content[:length]))
+
+
+def test_a_byte_that_is_not_text_is_refused_anywhere_in_the_metadata():
+    content = policies.build(CONFIG)
+    for place in range(content.index(KEY.encode()), len(content)):
+        damaged = content[:place] + b"\xe1" + content[place + 1 :]
+        with pytest.raises(PolicyError):
+            prepare(CONFIG, Candidate("damaged", damaged))
+
+
+@pytest.mark.parametrize("name", [b"state", b"action"])
+def test_a_graph_whose_names_are_not_text_is_refused(name):
+    content = policies.build(CONFIG).replace(name, b"\xe1" + name[1:], 2)
+    with pytest.raises(PolicyError, match="not UTF-8"):
+        prepare(CONFIG, Candidate("damaged", content))
 
 
 def test_an_oversized_file_is_not_read(tmp_path):
