@@ -4,7 +4,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
-from gateway.policy.metadata import KEY, Metadata
+from gateway.policy.metadata import Metadata
 from training.csac.networks import GaussianActor
 
 # Old enough for any onnxruntime that the gateway accepts.
@@ -65,6 +65,6 @@ def _batch_of(name: str, width: int) -> onnx.ValueInfoProto:
 
 
 def _serialise(model: onnx.ModelProto, metadata: Metadata) -> bytes:
-    helper.set_model_props(model, {KEY: metadata.model_dump_json()})
+    helper.set_model_props(model, metadata.properties())
     content: bytes = model.SerializeToString()
     return content

@@ -1,6 +1,7 @@
 """What a policy file says about itself, as JSON under one key of the ONNX metadata."""
 
 import json
+import zlib
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from gateway.core.records import INPUT, MAX_CLASSES, MAX_WINDOW, Feature, Record
 from gateway.errors import PolicyError
 
 KEY = "csac_gateway"
+_CHECKSUM_KEY = "csac_gateway_crc32"  # of the JSON; a file need not have one
 FORMAT = 1
 
 FeatureName = Literal["backlog", "violation", "capacity", "units", "age", "due", "arrivals"]
@@ -81,11 +83,19 @@ class Metadata(_Part):
                 raise ValueError(f"{series.feature} has the wrong number of scales")
         return self
 
+    def properties(self) -> dict[str, str]:
+        """As an ONNX model's metadata."""
+        text = self.model_dump_json()
+        return {KEY: text, _CHECKSUM_KEY: _checksum(text)}
+
     @classmethod
     def parse(cls, properties: dict[str, str]) -> Self:
         """Read an ONNX model's metadata. Raises `PolicyError`."""
         if KEY not in properties:
             raise PolicyError("an ONNX model, but not a policy; make one with `csac-train train`")
+        checksum = _checksum(properties[KEY])
+        if properties.get(_CHECKSUM_KEY, checksum) != checksum:
+            raise PolicyError("its metadata is damaged: it does not match its checksum")
         try:
             fields = json.loads(properties[KEY])
             if fields["format"] > FORMAT:
@@ -111,6 +121,10 @@ def layout(state: list[Series]) -> Records:
         for lag in reversed(range(series.window))
     ]
     return np.array(inputs, INPUT)
+
+
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode()):08x}"
 
 
 def _differences(trained: BaseModel, actual: BaseModel, keys: list[str]) -> list[str]:

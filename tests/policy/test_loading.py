@@ -9,7 +9,7 @@ from gateway.catalog import MAX_POLICY_BYTES, SHIPPED, Candidate, fetch
 from gateway.core.records import Rule
 from gateway.errors import PolicyError
 from gateway.policy.loading import prepare
-from gateway.policy.metadata import KEY
+from gateway.policy.metadata import KEY, Metadata
 from tests.support import policies
 from tests.support.sites import BYTES, MS, site
 
@@ -56,6 +56,18 @@ def test_a_byte_that_is_not_text_is_refused_anywhere_in_the_metadata():
     for place in range(content.index(KEY.encode()), len(content)):
         damaged = content[:place] + b"\xe1" + content[place + 1 :]
         with pytest.raises(PolicyError):
+            prepare(CONFIG, Candidate("damaged", damaged))
+
+
+def test_the_checksum_catches_damage_that_leaves_valid_json():
+    model = onnx.load_from_string(policies.build(CONFIG))
+    properties = Metadata.parse({KEY: model.metadata_props[0].value}).properties()
+    onnx.helper.set_model_props(model, properties)
+    content, text = model.SerializeToString(), properties[KEY].encode()
+    prepare(CONFIG, Candidate("whole", content))
+    for place in range(start := content.index(text), start + len(text)):
+        damaged = content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
+        with pytest.raises(PolicyError, match="checksum"):
             prepare(CONFIG, Candidate("damaged", damaged))
 
 
