@@ -39,7 +39,9 @@ def measure(file, seed):
     if not has_traces(config):
         fresh = score(config, actor, FRESH)
         rates = [f"{c.violation_rate:.3%}" for c in fresh.classes if c.budget is not None]
-        line += f"; episodes: loss {fresh.loss:.3f}, violations {', '.join(rates)}"
+        missed = [f"{c.missed_fraction:.3%}" for c in fresh.classes if c.max_missed is not None]
+        line += f"; episodes: loss {fresh.loss:.3f}, violations {', '.join(rates) or '-'}"
+        line += f", missed {', '.join(missed) or '-'}"
     return line
 
 

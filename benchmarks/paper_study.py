@@ -54,7 +54,7 @@ def trial(method, seed):
     if not isinstance(policy, Rule):
         torch.set_num_threads(1)
         task = Task(CONFIG, Settings.model_validate(policy))
-        *_, last = learn(task, 2 * task.budgets, seed)
+        *_, last = learn(task, seed)
         policy = Actor(export(last.agent.actor, task.metadata), method)
     outcomes = Simulator(CONFIG, Conditions(CONFIG, EPISODES, seed=5)).run(policy, SLOTS)
     delays_ms = np.where(outcomes["sent"] > 0, outcomes["delay_ms"], 0)

@@ -11,7 +11,12 @@ from gateway.errors import GatewayError
 from gateway.policy.loading import Policy, prepare
 from gateway.terminal import percent
 from gateway.traces.recording import read_recording
-from training.evaluation.acceptance import AS_GOOD, Standard
+from training.evaluation.acceptance import (
+    AS_GOOD,
+    Standard,
+    clearly_over_budget,
+    clearly_over_max_missed,
+)
 from training.evaluation.confidence import least_mean
 from training.evaluation.scoring import Score, score
 from training.plan import plan_training
@@ -76,13 +81,10 @@ class Retraining:
     def _broken_budget(self) -> str | None:
         """A promise that the policy in service breaks beyond doubt, guard and all."""
         for index, each in enumerate(self._before.classes):
-            if each.budget is None:
-                continue
-            if each.violation_slots and self._before.bounds[index].lower > each.budget:
+            if clearly_over_budget(self._before, index):
                 rate = percent(each.violation_rate)
                 return f"the policy in service leaves {each.name} a violation rate of {rate}"
-            allowed = self.standard.missable(index) * each.received / len(self._before.losses)
-            if least_mean(self._before.misses[:, index] - allowed) > 0:
+            if clearly_over_max_missed(self._before, index):
                 share = percent(each.missed_fraction)
                 return f"the policy in service has {share} of {each.name}'s packets late or dropped"
         return None

@@ -41,7 +41,7 @@ class Settings(Table):
     by_claim: bool = True
     reward: Literal["loss", "throughput"] = "loss"
     reward_scale: float = Field(20.0, gt=0, le=1e6)  # for a mean slot's traffic, lost or sent
-    missed_cost: float = Field(1.0, ge=0, le=1e6)  # of a mean slot's packets, late or lost
+    missed_cost: float = Field(1.0, ge=0, le=1e6)  # of a mean slot's packets missed, in violations
     load_spread: float = Field(0.15, ge=0, lt=1)
 
     steps: int = Field(1_500, ge=1, le=100_000_000)  # each is a slot in every environment

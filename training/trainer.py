@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 
-import numpy as np
 import torch
 
 from gateway.core.records import Rule
 from gateway.policy.actor import Actor
 from gateway.policy.loading import policy_name
+from gateway.report import ClassReport
 from training.csac.loop import learn
 from training.environment.task import Task
 from training.evaluation.acceptance import Standard
@@ -78,9 +78,8 @@ def _checkpoints(
     """Quality wanders as training goes on, so the last actor is not always the best."""
     steps, count = task.settings.steps, task.settings.checkpoints
     due = {max(1, steps * (index + 1) // count) for index in range(count)}
-    missable = np.array([validation.missable(index) for index in task.budgeted])
     curve: list[Checkpoint] = []
-    for step, agent, multipliers in learn(task, missable, seed):
+    for step, agent, multipliers in learn(task, seed):
         if step in due:
             # What is judged is the exported graph, run as the daemon will run it.
             actor = Actor(export(agent.actor, task.metadata), name)
@@ -100,10 +99,16 @@ def _judge(
 ) -> Checkpoint:
     result = validation.score(actor)
     excess = sum(each.excess for each in validation.faults(result, _SAFE_BUDGET_SHARE))
-    spent = max((c.violation_rate / c.budget for c in result.classes if c.budget), default=0)
+    spent = max(map(_spent, result.classes))
     risk = 0 if method == "strict" else _WORTH_A_RISK
     rank = excess, (result.loss + 1e-9) * (1 + _WORTH_A_BUDGET * spent + risk)
     return Checkpoint(method, step, actor, result, rank, temperature, multipliers or [])
+
+
+def _spent(each: ClassReport) -> float:
+    """The share of its budget that a class has used, by whichever figure is nearer its limit."""
+    figures = (each.violation_rate, each.budget), (each.missed_fraction, each.max_missed)
+    return max((figure / limit for figure, limit in figures if limit), default=0)
 
 
 def _teachers(task: Task, validation: Standard, best: Checkpoint) -> list[Rule]:

@@ -3,8 +3,9 @@ import pytest
 
 from gateway.config import load_config
 from gateway.core.records import Rule
+from gateway.errors import GatewayError
 from training.commands.display import verdict
-from training.evaluation.acceptance import Standard
+from training.evaluation.acceptance import Standard, require_feasible
 from training.evaluation.confidence import Spread
 from training.evaluation.trial import Trial
 from training.simulation.conditions import Conditions
@@ -43,12 +44,30 @@ def test_only_rules_that_pass_are_credited(scenario):
     assert "of alarm's packets are late or dropped, where 1.00% is allowed" in failed
 
 
-def test_a_class_may_miss_as_much_as_it_would_under_strict(write_site):
-    burst = 'traffic = { model = "periodic", rate_pps = 1_000 }\nbuffer_packets = 5'
-    config = load_config(write_site(f"deadline_ms = 20\nbudget = 0.01\n{burst}"))
-    standard = Standard(config, Trial(8, 100, 0))
-    assert standard.missable(0) == 0.5
-    assert standard.best_rule == Rule.STRICT
+@pytest.mark.parametrize("promise", ["budget = 0.01", "max_missed = 0.4"])
+def test_a_class_may_miss_only_its_max_missed_whatever_strict_does(write_site, promise):
+    def site(keys):  # half of each slot's packets overflow
+        burst = 'traffic = { model = "periodic", rate_pps = 1_000 }\nbuffer_packets = 5'
+        return load_config(write_site(f"deadline_ms = 20\n{keys}\n{burst}"))
+
+    trial = Trial(8, 100, 0)
+    assert Standard(site(promise), trial).best_rule is None
+    with pytest.raises(GatewayError, match=r"c0 cannot keep its max_missed .* 50.00% .* buffer"):
+        require_feasible(site(promise), trial)
+    assert Standard(site("max_missed = 0.5"), trial).best_rule == Rule.STRICT
+    require_feasible(site("max_missed = 0.5"), trial)
+
+
+def test_packets_that_are_still_waiting_count_as_missed(write_site):
+    starved = "deadline_ms = 20\nmax_missed = 0.01\nbuffer_packets = 10_000"
+    config = load_config(write_site("", starved, link='source = "fixed", rate_pps = 100'))
+    standard = Standard(simulated(config, guard=False), Trial(8, 100, 0))
+    result = standard.rules[Rule.STRICT]
+    waiting = result.classes[1]
+    assert waiting.sent == waiting.dropped == 0
+    assert result.misses[:, 1].sum() == waiting.missed > 0.9 * waiting.received
+    assert waiting.oldest_wait_ms > 900
+    assert "of c1's packets" in standard.faults(result)[0].reason
 
 
 def test_learning_and_judging_see_different_blocks_of_a_trace(write_site, tmp_path):

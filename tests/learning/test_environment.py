@@ -63,7 +63,7 @@ def test_eq_13_and_the_charge_for_missed_packets_on_worked_numbers(write_site):
     for key, values in {
         "sent": [4, 6],
         "lost": [1, 2],
-        "late": [2, 0],
+        "missed": [3, 2],
         "delay_ms": [15, 99],
     }.items():
         outcomes[key] = values
@@ -77,6 +77,13 @@ def test_eq_13_and_the_charge_for_missed_packets_on_worked_numbers(write_site):
     assert task("paper").costs(outcomes).tolist() == [[1]]
     assert task("sac").costs(outcomes).size == 0
     assert task("default").costs(outcomes)[0] == pytest.approx([1 + 3 / 10])
+
+
+def test_a_class_with_only_max_missed_pays_only_for_missed_packets(write_site):
+    task = GatewayEnv(load_config(write_site("", "deadline_ms = 10\nmax_missed = 0.01"))).task
+    outcomes = np.zeros((1, 2), OUTCOME)
+    outcomes["violation"], outcomes["missed"] = True, 3
+    assert task.costs(outcomes)[0] == pytest.approx([3 / 10])
 
 
 def test_half_the_environments_have_the_stated_load_and_the_others_a_spread(write_site):

@@ -72,10 +72,21 @@ def test_multiplier_follows_the_relative_error(value, used, expected):
 def test_neither_idle_slots_nor_a_low_mean_can_hide_a_class():
     multipliers = Multipliers(np.full(3, 0.1), np.full(3, 0.2), Settings())
     outcomes = np.zeros((100, 3), OUTCOME)
-    outcomes["violation"][0] = outcomes["active"] = outcomes["offered"] = 1
-    outcomes["active"][2:, 0], outcomes["late"][:30, 2] = 0, 1
+    outcomes["violation"][0] = outcomes["active"] = outcomes["received"] = 1
+    outcomes["active"][2:, 0], outcomes["missed"][:30, 2] = 0, 1
     multipliers.update(outcomes, episode_ended=False)
     assert np.sign(multipliers.values - Settings().initial_multiplier).tolist() == [1, -1, 1]
+
+
+@pytest.mark.parametrize("update", ["step", "episode"])
+def test_a_class_with_only_max_missed_is_priced_by_its_missed_packets_alone(update):
+    settings = Settings(multiplier_update=update)
+    multipliers = Multipliers(np.full(2, np.inf), np.full(2, 0.2), settings)
+    outcomes = np.zeros((100, 2), OUTCOME)
+    outcomes["active"] = outcomes["received"] = 1
+    outcomes["violation"][:, 0], outcomes["missed"][:30, 1] = 1, 1
+    multipliers.update(outcomes, episode_ended=True)
+    assert np.sign(multipliers.values - settings.initial_multiplier).tolist() == [-1, 1]
 
 
 def test_eq_21_moves_the_multiplier_once_an_episode():

@@ -63,6 +63,15 @@ def test_keeping_a_budget_that_was_broken_is_worth_more_loss(scenario, tmp_path)
     assert (decision.accepted, "leaves alarm a violation rate" in decision.reason) == (True, True)
 
 
+def test_keeping_a_max_missed_that_was_broken_is_reason_enough(write_site, tmp_path):
+    file = write_site("deadline_ms = 50\nmax_missed = 0.02", "weight = 9", link=SLOW)
+    config = load_config(file).model_copy(update={"guard": False})
+    recording = record(config, tmp_path / "day.npz", 6_000, Candidate("static"))
+    retraining = Retraining(config, recording, seed=0)
+    decision = retraining.decide(Rule.STRICT, retraining.standard.rules[Rule.STRICT])
+    assert (decision.accepted, "of c0's packets late or dropped" in decision.reason) == (True, True)
+
+
 def test_the_holdout_is_each_even_block_exactly_once(scenario, tmp_path):
     numbered = np.arange(12_000, dtype=np.float32)
     file = record(scenario("paper"), tmp_path / "day.npz", 12_000, capacity=numbered)

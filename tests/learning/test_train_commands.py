@@ -2,9 +2,11 @@ import csv
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import gateway.config
 from gateway.catalog import RULES, SHIPPED
 from gateway.config import load_config
 from gateway.policy.loading import load_policy
@@ -39,6 +41,15 @@ def test_train_writes_the_policy_that_the_site_names_and_evaluate_runs_it(
 
     out = run("evaluate", file, "--episodes", 2, "--json")[1]
     assert [each["name"] for each in json.loads(out)["policies"]] == ["mine", *RULES]
+
+
+def test_the_site_that_init_writes_trains(run, write_site, tmp_path):
+    quick = write_site(imitation_steps=300).read_text().split("[training]")[1].split("[[")[0]
+    template = (Path(gateway.config.__file__).parent / "template.toml").read_text()
+    (file := tmp_path / "site.toml").write_text(f"{template}\n[training]{quick}")
+    status, out, _ = run("train", file, "-o", tmp_path / "mine.onnx")
+    assert (status, "The policy passes" in out) == (0, True)
+    assert "multiplier:alarm" in (tmp_path / "mine.curves.csv").read_text()
 
 
 def test_a_policy_that_fails_leaves_the_output_alone(run, write_site, tmp_path):

@@ -40,7 +40,7 @@ def test_the_same_seed_gives_the_same_file(write_site):
 
 def test_torch_and_the_exported_file_give_the_same_quotas(scenario):
     task = Task(scenario("paper"), Settings(steps=30, warmup_steps=20))
-    actor = list(learn(task, 2 * task.budgets, 0))[-1].agent.actor
+    actor = list(learn(task, 0))[-1].agent.actor
     content = export(actor, task.metadata)
     onnx.checker.check_model(content, full_check=True)
     exported = Actor(content, "exported")
@@ -153,7 +153,7 @@ def test_any_site_trains(write_site, classes, keys):
 def test_there_is_a_cost_critic_and_a_multiplier_for_each_budget(write_site):
     config = load_config(write_site(BUDGET, "deadline_ms = 10", BUDGET))
     task = Task(config, read_settings(config))
-    _, agent, multipliers = next(learn(task, 2 * task.budgets, 0))
+    _, agent, multipliers = next(learn(task, 0))
     rewards, costs = agent.critics(*(torch.zeros(7, k) for k in (len(task.inputs), 4, 3)))
     assert task.budgeted == [0, 2]
     assert (rewards.shape, costs.shape, multipliers.values.shape) == ((2, 7), (2, 7), (2,))

@@ -15,7 +15,17 @@ from training.evaluation.scoring import Score
 from training.evaluation.trial import Trial
 from training.simulation.site import has_traces
 
-_HEADINGS = ["policy", "class", "loss", "violations", "at most", "budget", "missed", "delay ms"]
+_HEADINGS = [
+    "policy",
+    "class",
+    "loss",
+    "missed",
+    "max",
+    "violations",
+    "at most",
+    "budget",
+    "delay ms",
+]
 _LOG_LINES = 10
 
 
@@ -69,7 +79,7 @@ def print_scores(config: Config, trial: Trial, scores: list[Score]) -> None:
     console.print(f"{played} of {slots:,} slots{where}, guard {'on' if config.guard else 'off'}.\n")
     console.print(terminal.table(_HEADINGS, rows, labels=2))
     console.print("\nloss: weighted packets lost a slot. at most: with 95% confidence.")
-    console.print("missed: packets late or dropped. !: over budget.")
+    console.print("missed: packets late or dropped. max: max_missed. !: over its limit.")
 
 
 def verdict(standard: Standard, policy: Score, method: str) -> str:
@@ -89,15 +99,19 @@ def verdict(standard: Standard, policy: Score, method: str) -> str:
     return "\n".join(lines)
 
 
+def _marked(figure: float, limit: float | None) -> str:
+    return f"{'! ' if limit is not None and figure > limit else ''}{percent(figure)}"
+
+
 def _class_row(each: ClassReport, bounds: Bounds) -> list[str]:
-    over = each.budget is not None and each.violation_rate > each.budget
     return [
         "",
         each.name,
         f"{each.loss:.3f}",
-        f"{'! ' if over else ''}{percent(each.violation_rate)}",
+        _marked(each.missed_fraction, each.max_missed),
+        percent(each.max_missed),
+        _marked(each.violation_rate, each.budget),
         percent(bounds.upper if bounds.upper < 1 else None),
         percent(each.budget),
-        percent(each.missed_fraction),
         f"{each.mean_delay_ms:.1f}",
     ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from training.csac.agent import Agent
-from training.csac.multipliers import Multipliers, Rates
+from training.csac.multipliers import Multipliers
 from training.csac.replay import Replay
 from training.environment.batch import Environments
 from training.environment.task import Task
@@ -23,14 +23,14 @@ class Learner(NamedTuple):
     multipliers: Multipliers
 
 
-def learn(task: Task, missable: Rates, seed: int) -> Iterator[Learner]:
+def learn(task: Task, seed: int) -> Iterator[Learner]:
     """Train an agent, yielding after every step. The seed fixes all of it."""
     settings, rng = task.settings, np.random.default_rng(seed)
     traffic_seed, agent_seed = rng.integers(1 << 63, size=2).tolist()
     count = min(settings.environments, runs_that_fit(task.config))
     environments = Environments(task, count, traffic_seed)
     replay = Replay(settings.replay_size, rng)
-    multipliers = Multipliers(task.budgets, missable, settings)
+    multipliers = Multipliers(task.budgets, task.max_missed, settings)
 
     for _ in range(settings.warmup_steps):
         actions = rng.uniform(-1, 1, (count, len(task.config.classes))).astype(np.float32)

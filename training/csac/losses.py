@@ -19,7 +19,7 @@ def reward_target(
 
 
 def cost_target(costs: Tensor, next_values: Tensor, gamma: float) -> Tensor:
-    """Eq. 19, for each budget. It has no entropy term, so it estimates violations alone."""
+    """Eq. 19, for each budget. It has no entropy term, so it estimates costs alone."""
     return costs + gamma * next_values
 
 

@@ -29,9 +29,12 @@ class Task:
         )
         self.inputs = layout(state)
         classes = config.classes
-        budgeted = [index for index, each in enumerate(classes) if each.budget is not None]
+        budgeted = [index for index, each in enumerate(classes) if each.allowed_missed is not None]
         self.budgeted = budgeted if settings.multiplier_update != "never" else []
-        self.budgets = np.array([classes[index].budget for index in self.budgeted], float)
+        promised = [classes[index] for index in self.budgeted]
+        # A class that has only `max_missed` may have any violation rate.
+        self.budgets = np.array([np.inf if c.budget is None else c.budget for c in promised], float)
+        self.max_missed = np.array([each.allowed_missed for each in promised], float)
         self.unit_scales = np.array(self._scales("units"), np.float32)
         self._weights = np.array([each.weight for each in classes])
         self._offered = np.array([each.mean for each in self._profiles])
@@ -43,10 +46,14 @@ class Task:
         return np.asarray(self.settings.reward_scale * rewards, np.float32)
 
     def costs(self, outcomes: Records) -> Floats:
-        """For each run and budgeted class: Eq. 6, and a charge for the packets that it hides."""
+        """For each run and budgeted class: Eq. 6, and a charge for the packets that it hides.
+
+        A class that has only `max_missed` pays for its missed packets alone.
+        """
         outcomes, offered = outcomes[:, self.budgeted], self._offered[self.budgeted]
-        missed = np.minimum((outcomes["late"] + outcomes["lost"]) / np.maximum(offered, 1), 4)
-        return np.asarray(outcomes["violation"] + self.settings.missed_cost * missed, np.float32)
+        missed = np.minimum(outcomes["missed"] / np.maximum(offered, 1), 4)
+        both = outcomes["violation"] + self.settings.missed_cost * missed
+        return np.asarray(np.where(np.isfinite(self.budgets), both, missed), np.float32)
 
     def _minus_loss(self, outcomes: Records) -> NDArray[np.float64]:
         """Sent = arrived - lost - queue growth. So in the long run this ranks policies as

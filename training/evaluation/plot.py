@@ -18,13 +18,16 @@ _LEAST_RATE = 1e-5
 
 
 def draw(config: Config, scores: list[Score], bursts: list[Burst], kind: str) -> bytes:
-    """Violations and loss above, then rows of delays and of backlogs, a class to a column."""
+    """Both promised figures and loss above, then rows of each class's delays and backlogs."""
     with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
         count = len(config.classes)
         figure = Figure(figsize=(max(10, 3.2 * count), 10), layout="constrained")
         top, middle, bottom = figure.subfigures(3, squeeze=False).flat
-        violations, losses = top.subplots(1, 2, width_ratios=[3, 2])
-        _violations(violations, config, scores)
+        missed, violations, losses = top.subplots(1, 3)
+        missed.set_title("Missed, and max_missed (dashed)")
+        _against_limits(missed, scores, "missed_fraction", "max_missed")
+        violations.set_title("Violation rate, and budget (dashed)")
+        _against_limits(violations, scores, "violation_rate", "budget")
         _losses(losses, scores)
         middle.suptitle("Share of sent packets that waited longer than each delay")
         bottom.suptitle(f"Backlog through the largest burst of {config.names[0]}")
@@ -37,18 +40,17 @@ def draw(config: Config, scores: list[Score], bursts: list[Burst], kind: str) ->
     return picture.getvalue()
 
 
-def _violations(axes: Axes, config: Config, scores: list[Score]) -> None:
-    width = 0.8 / len(scores)
+def _against_limits(axes: Axes, scores: list[Score], figure: str, limit: str) -> None:
+    """`figure` and `limit` name fields of a class's report."""
+    width, classes = 0.8 / len(scores), scores[0].classes
     for number, score in enumerate(scores):
-        places = np.arange(len(config.classes)) - 0.4 + (number + 0.5) * width
-        axes.bar(places, [each.violation_rate for each in score.classes], width, color=f"C{number}")
-    for index, each in enumerate(config.classes):
-        if each.budget is not None:
-            axes.hlines(
-                max(each.budget, _LEAST_RATE), index - 0.45, index + 0.45, "black", "dashed"
-            )
-    axes.set_xticks(range(len(config.classes)), config.names)
-    axes.set_title("Violation rate, and budget (dashed)")
+        places = np.arange(len(classes)) - 0.4 + (number + 0.5) * width
+        heights = [getattr(each, figure) for each in score.classes]
+        axes.bar(places, heights, width, color=f"C{number}")
+    for index, each in enumerate(classes):
+        if (allowed := getattr(each, limit)) is not None:
+            axes.hlines(max(allowed, _LEAST_RATE), index - 0.45, index + 0.45, "black", "dashed")
+    axes.set_xticks(range(len(classes)), [each.name for each in classes])
     _percent_scale(axes)
 
 
@@ -59,7 +61,7 @@ def _losses(axes: Axes, scores: list[Score]) -> None:
     axes.set_yticks(places, [each.name for each in scores])
     axes.invert_yaxis()
     axes.margins(x=0.15)
-    axes.set(title="Loss (these colours hold throughout)", xlabel="weighted packets lost a slot")
+    axes.set(title="Loss, and key to colours", xlabel="weighted packets lost a slot")
 
 
 def _delays(axes: Axes, config: Config, index: int, scores: list[Score]) -> None:

@@ -36,7 +36,8 @@ class Score:
     delay_counts: list[list[int]]  # of each class's packets, in the core's histogram
     # By sample, so that two policies can be compared on the same stretches of traffic.
     losses: NDArray[np.float64] = field(compare=False)  # weighted packets
-    misses: Ints = field(compare=False)  # each class's packets late or dropped
+    misses: Ints = field(compare=False)  # each class's missed packets
+    receipts: Ints = field(compare=False)  # and its received ones
 
 
 def contenders(config: Config, names: list[str], recording: Path | None = None) -> list[Policy]:
@@ -55,7 +56,7 @@ def score(
 ) -> Score:
     """Simulate `config` as it is, guard and all. `on_outcomes` is shown each stretch of slots."""
     total, (runs, slots) = np.zeros(1, CORE), trial.shape(config)
-    spread, losses, misses = Spread(len(config.classes)), [], []
+    spread, losses, misses, receipts = Spread(len(config.classes)), [], [], []
     weights = [each.weight for each in config.classes]
     for conditions in trial.batches(config):
         simulator = Simulator(config, conditions)
@@ -63,16 +64,17 @@ def score(
         for length in _sample_lengths(runs, slots):
             for done in range(0, length, _STRETCH_SLOTS):
                 on_outcomes(simulator.run(policy, min(_STRETCH_SLOTS, length - done)))
-            violations, active, lost, missed = (now := _counts(simulator)) - before
+            violations, active, lost, missed, received = (now := _counts(simulator)) - before
             spread.add(violations, active)
             losses.append(lost @ weights)
             misses.append(missed)
+            receipts.append(received)
             before = now
         _add(total, simulator.cores, slots)
     classes = summarise(config, total)
     loss = sum(each.loss for each in classes)
     delays = total["queues"]["totals"]["delays"][0, : len(classes)].tolist()
-    samples = np.concatenate(losses), np.concatenate(misses)
+    samples = np.concatenate(losses), np.concatenate(misses), np.concatenate(receipts)
     return Score(policy_name(policy), loss, classes, spread.bounds(), delays, *samples)
 
 
@@ -91,15 +93,17 @@ def _sample_lengths(runs: int, slots: int) -> list[int]:
 
 
 def _counts(simulator: Simulator) -> Ints:
-    """Violations, active slots, lost packets and missed ones so far, each by run and class."""
+    """Violations, active slots, and packets lost, missed and received so far, by run and class."""
     totals = simulator.cores["queues"]["totals"][:, : len(simulator.config.classes)]
-    dropped = totals["dropped"].sum(-1)
-    lost, missed = dropped + totals["deferred"], dropped + totals["late"]
-    return np.stack([totals["violation_slots"], totals["active_slots"], lost, missed])
+    slots = totals["violation_slots"], totals["active_slots"]
+    lost = totals["dropped"].sum(-1) + totals["deferred"]
+    return np.stack([*slots, lost, totals["missed"], totals["received"]])
 
 
 def _add(total: Records, cores: Records, slots: int) -> None:
     total["slots"] += slots * len(cores)  # their own count includes the one that is still open
     total["queues"]["packets"] += cores["queues"]["packets"].sum(0)
+    waits = total["queues"]["waited_ns"]
+    np.maximum(waits, cores["queues"]["waited_ns"].max(0), out=waits)
     for key in TOTALS.names or ():
         total["queues"]["totals"][key] += cores["queues"]["totals"][key].sum(0)

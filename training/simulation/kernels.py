@@ -19,8 +19,9 @@ OUTCOME = np.dtype(
         ("quota", "i4"),  # packets sent at the slot's start
         ("sent", "i4"),  # those, and the ones sent early
         ("lost", "i4"),  # dropped or deferred; an expiry counts in the slot that let it happen
-        ("late", "i4"),
+        ("missed", "i4"),  # dropped, or found to be past their deadline: each packet once
         ("offered", "i4"),
+        ("received", "i4"),  # those, less the ones deferred
         ("backlog", "i4"),  # at the slot's end
         ("active", "?"),
         ("violation", "?"),
@@ -142,7 +143,8 @@ def _tally(core: Core, outcome: Records, sign: int) -> None:
     for index in range(core.classes):
         totals = core.queues[index].totals
         outcome[index].sent += sign * totals.sent
-        outcome[index].late += sign * totals.late
+        outcome[index].missed += sign * totals.missed
+        outcome[index].received += sign * totals.received
         outcome[index].offered += sign * (totals.received + totals.deferred)
         outcome[index].lost += sign * _lost(core.queues[index])
 
