@@ -35,6 +35,26 @@ class SiteClass(_Part):
     budget: float | None
     buffer_packets: int
     buffer_bytes: int
+    max_missed: float | None = None  # as stated; a file may lack the key altogether
+
+    @property
+    def allowed_missed(self) -> float | None:
+        """As `ClassConfig.allowed_missed`."""
+        if self.max_missed is None and self.budget is not None:
+            return min(2 * self.budget, 1.0)
+        return self.max_missed
+
+    def drift(self, here: "SiteClass") -> list[str]:
+        found = _differences(self, here, [k for k in SiteClass.model_fields if k != "max_missed"])
+        was, now = self.allowed_missed, here.allowed_missed
+        if was == now or self.max_missed == here.max_missed:  # a default follows `budget`
+            return found
+        # A file without the key was held to the default or to something looser, it does not say
+        # which. So only a tighter limit is known to be news to it.
+        tighter = now is not None and (was is None or now < was)
+        if tighter or "max_missed" in self.model_fields_set:
+            found.append(f"max_missed {was}, not {now}")
+        return found
 
 
 class Site(_Part):
@@ -59,8 +79,7 @@ class Site(_Part):
         """Differences that only make it out of date."""
         found = _differences(self, here, ["send_early"])
         for trained, actual in zip(self.classes, here.classes, strict=True):
-            changes = _differences(trained, actual, list(SiteClass.model_fields))
-            found += [f"{trained.name} {change}" for change in changes]
+            found += [f"{trained.name} {change}" for change in trained.drift(actual)]
         return found
 
 
