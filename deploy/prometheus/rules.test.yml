@@ -41,20 +41,85 @@ tests:
     interval: 1m
     input_series:
       - { series: 'csac_packets_received_total{node="bad"}', values: 0+1000x30 }
-      - { series: 'csac_packets_late_total{node="bad"}', values: 0+10x30 }
+      - { series: 'csac_packets_missed_total{node="bad"}', values: 0+22x30 }
       - { series: 'csac_packets_dropped_total{node="bad", reason="full"}', values: 0+6x30 }
       - { series: 'csac_packets_dropped_total{node="bad", reason="expired"}', values: 0+6x30 }
-      - { series: 'csac_budget_ratio{node="bad"}', values: 0.01x30 }
+      - { series: 'csac_max_missed_ratio{node="bad"}', values: 0.02x30 }
       - { series: 'csac_packets_received_total{node="good"}', values: 0+1000x30 }
-      - { series: 'csac_packets_late_total{node="good"}', values: 0+10x30 }
+      - { series: 'csac_packets_missed_total{node="good"}', values: 0+18x30 }
       - { series: 'csac_packets_dropped_total{node="good", reason="full"}', values: 0+8x30 }
-      - { series: 'csac_budget_ratio{node="good"}', values: 0.01x30 }
+      - { series: 'csac_max_missed_ratio{node="good"}', values: 0.02x30 }
     promql_expr_test:
       - expr: count by (node) (ALERTS{alertname="CsacPacketsMissed", alertstate="firing"})
         eval_time: 30m
         exp_samples: *only_bad
       - expr: count by (node) (ALERTS{alertname="CsacPacketsDropped", alertstate="firing"})
         eval_time: 30m
+        exp_samples: *only_bad
+
+  - name: a fast burn of max_missed alone
+    interval: 1m
+    input_series:
+      - { series: 'csac_packets_missed_total{node="bad"}', values: 0+50x10 }
+      - { series: 'csac_packets_received_total{node="bad"}', values: 0+1000x10 }
+      - { series: 'csac_max_missed_ratio{node="bad"}', values: 0.01x10 }
+      - { series: 'csac_packets_missed_total{node="good"}', values: 0+30x10 }
+      - { series: 'csac_packets_received_total{node="good"}', values: 0+1000x10 }
+      - { series: 'csac_max_missed_ratio{node="good"}', values: 0.01x10 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacBudgetBurningFast", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: *only_bad
+
+  - name: a slow burn of max_missed alone
+    interval: 1m
+    input_series:
+      - { series: 'csac_packets_missed_total{node="bad"}', values: 0+12x70 }
+      - { series: 'csac_packets_received_total{node="bad"}', values: 0+1000x70 }
+      - { series: 'csac_max_missed_ratio{node="bad"}', values: 0.01x70 }
+      - { series: 'csac_packets_missed_total{node="good"}', values: 0+8x70 }
+      - { series: 'csac_packets_received_total{node="good"}', values: 0+1000x70 }
+      - { series: 'csac_max_missed_ratio{node="good"}', values: 0.01x70 }
+      - { series: 'csac_packets_missed_total{node="recovered"}', values: 0+100x60 6000x9 }
+      - { series: 'csac_packets_received_total{node="recovered"}', values: 0+1000x70 }
+      - { series: 'csac_max_missed_ratio{node="recovered"}', values: 0.01x70 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacBudgetExceeded", alertstate="firing"})
+        eval_time: 70m
+        exp_samples: *only_bad
+
+  - name: packets that are stuck
+    interval: 1m
+    input_series:
+      - { series: 'csac_oldest_wait_seconds{node="bad"}', values: 0+60x10 }
+      - { series: 'csac_deadline_seconds{node="bad"}', values: 1x10 }
+      - { series: 'csac_max_missed_ratio{node="bad"}', values: 0.01x10 }
+      - { series: 'csac_oldest_wait_seconds{node="good"}', values: 0.5x8 2 0.5 }
+      - { series: 'csac_deadline_seconds{node="good"}', values: 1x10 }
+      - { series: 'csac_max_missed_ratio{node="good"}', values: 0.01x10 }
+      - { series: 'csac_oldest_wait_seconds{node="no-budget"}', values: 0+60x10 }
+      - { series: 'csac_deadline_seconds{node="no-budget"}', values: 1x10 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacPacketsOverdue", alertstate="firing"})
+        eval_time: 10m
+        exp_samples: *only_bad
+
+  - name: the guard at work on max_missed alone
+    interval: 1m
+    input_series:
+      - { series: 'csac_packets_missed_total{node="bad"}', values: 0+8x60 }
+      - { series: 'csac_packets_received_total{node="bad"}', values: 0+1000x60 }
+      - { series: 'csac_max_missed_ratio{node="bad"}', values: 0.01x60 }
+      - { series: 'csac_packets_missed_total{node="min-share"}', values: 0+1x60 }
+      - { series: 'csac_packets_received_total{node="min-share"}', values: 0+1000x60 }
+      - { series: 'csac_max_missed_ratio{node="min-share"}', values: 0.01x60 }
+      - { series: 'csac_guard_interventions_total{node="bad"}', values: 0+600x60 }
+      - { series: 'csac_active_slots_total{node="bad"}', values: 0+6000x60 }
+      - { series: 'csac_guard_interventions_total{node="min-share"}', values: 0+600x60 }
+      - { series: 'csac_active_slots_total{node="min-share"}', values: 0+6000x60 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacGuardCarryingPolicy", alertstate="firing"})
+        eval_time: 60m
         exp_samples: *only_bad
 
   - name: the fallback
@@ -139,8 +204,8 @@ tests:
       - { series: 'csac_uplink_delay_seconds_bucket{node="good", le="+Inf"}', values: 0+100x10 }
       - { series: 'csac_deadline_seconds{node="bad"}', values: 0.1x10 }
       - { series: 'csac_deadline_seconds{node="good"}', values: 0.1x10 }
-      - { series: 'csac_budget_ratio{node="bad"}', values: 0.01x10 }
-      - { series: 'csac_budget_ratio{node="good"}', values: 0.01x10 }
+      - { series: 'csac_max_missed_ratio{node="bad"}', values: 0.01x10 }
+      - { series: 'csac_max_missed_ratio{node="good"}', values: 0.01x10 }
     promql_expr_test:
       - expr: count by (node) (ALERTS{alertname="CsacUplinkLate", alertstate="firing"})
         eval_time: 10m

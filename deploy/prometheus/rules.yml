@@ -5,11 +5,17 @@ groups:
         expr: rate(csac_violation_slots_total[5m]) / rate(csac_active_slots_total[5m])
       - record: csac:violations:ratio_rate1h
         expr: rate(csac_violation_slots_total[1h]) / rate(csac_active_slots_total[1h])
+      - record: csac:missed:ratio_rate5m
+        expr: rate(csac_packets_missed_total[5m]) / rate(csac_packets_received_total[5m])
+      - record: csac:missed:ratio_rate1h
+        expr: rate(csac_packets_missed_total[1h]) / rate(csac_packets_received_total[1h])
       - record: csac:dropped:rate15m
         expr: sum without (reason) (rate(csac_packets_dropped_total[15m]))
 
       - alert: CsacBudgetBurningFast
-        expr: csac:violations:ratio_rate5m > 4 * csac_budget_ratio
+        expr: >-
+          csac:missed:ratio_rate5m > 4 * csac_max_missed_ratio
+          or csac:violations:ratio_rate5m > 4 * csac_budget_ratio
         for: 2m
         labels: { severity: critical }
         annotations:
@@ -19,8 +25,10 @@ groups:
       # The short window lets it clear soon after the cause does.
       - alert: CsacBudgetExceeded
         expr: >-
-          csac:violations:ratio_rate1h > csac_budget_ratio
-          and csac:violations:ratio_rate5m > csac_budget_ratio
+          (csac:missed:ratio_rate1h > csac_max_missed_ratio
+          and csac:missed:ratio_rate5m > csac_max_missed_ratio)
+          or (csac:violations:ratio_rate1h > csac_budget_ratio
+          and csac:violations:ratio_rate5m > csac_budget_ratio)
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -29,13 +37,22 @@ groups:
 
       - alert: CsacPacketsMissed
         expr: >-
-          (rate(csac_packets_late_total[15m]) + csac:dropped:rate15m)
-          / rate(csac_packets_received_total[15m]) > 2 * csac_budget_ratio
+          rate(csac_packets_missed_total[15m])
+          / rate(csac_packets_received_total[15m]) > csac_max_missed_ratio
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.class }} on {{ $labels.node }} has over twice its budget in late or lost packets"
+          summary: "{{ $labels.class }} on {{ $labels.node }} has more packets late or lost than max_missed allows"
           runbook: docs/monitoring.md#csacpacketsmissed
+
+      # A class that is stuck with no new arrivals has no missed fraction to show for it.
+      - alert: CsacPacketsOverdue
+        expr: csac_oldest_wait_seconds > csac_deadline_seconds and csac_max_missed_ratio
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.class }} on {{ $labels.node }} has packets waiting past their deadline"
+          runbook: docs/monitoring.md#csacpacketsoverdue
 
       - alert: CsacPacketsDropped
         expr: csac:dropped:rate15m / rate(csac_packets_received_total[15m]) > 0.01
@@ -53,11 +70,13 @@ groups:
           summary: "The policy on {{ $labels.node }} failed, and the fallback rule is serving"
           runbook: docs/monitoring.md#csacfallbackinuse
 
-      # The test of credit leaves out interventions that only enforce min_share.
+      # The test of spending leaves out interventions that only enforce min_share.
       - alert: CsacGuardCarryingPolicy
         expr: >-
           rate(csac_guard_interventions_total[30m]) / rate(csac_active_slots_total[30m]) > 0.05
-          and min_over_time(csac_guard_credit[30m]) < 1
+          and (min_over_time(csac_guard_credit[30m]) < 1
+          or rate(csac_packets_missed_total[30m]) / rate(csac_packets_received_total[30m])
+          > csac_max_missed_ratio / 2)
         for: 30m
         labels: { severity: info }
         annotations:
@@ -97,7 +116,7 @@ groups:
       - alert: CsacUplinkLate
         expr: >-
           histogram_quantile(0.95, rate(csac_uplink_delay_seconds_bucket[5m])) > 2 * csac_deadline_seconds
-          and csac_budget_ratio
+          and csac_max_missed_ratio
         for: 5m
         labels: { severity: warning }
         annotations:
