@@ -101,20 +101,15 @@ def _pages(daemon: Daemon) -> dict[str, Page]:
 
 
 def _commands(daemon: Daemon) -> dict[str, Command]:
-    def status() -> dict[str, Any]:
-        found = describe(daemon)
-        found["policy"]["unsaved"] = daemon.selector.unsaved
-        return found
-
     def then_status(change: Callable[..., None]) -> Command:
         def command(**arguments: Any) -> dict[str, Any]:
             change(**arguments)
-            return status()
+            return describe(daemon)
 
         return command
 
     return {
-        "status": status,
+        "status": lambda: describe(daemon),
         "record": daemon.record,
         "swap": then_status(lambda **fields: daemon.swap(Candidate(**fields))),
         "rollback": then_status(daemon.rollback),

@@ -26,6 +26,7 @@ def describe(daemon: Daemon) -> dict[str, Any]:
             "digest": getattr(policy, "digest", None),
             "failure": scheduler.failure,
             "out_of_date": drift(config, policy),
+            "unsaved": daemon.selector.unsaved,
             "previous": choice.previous.name if choice and choice.previous else None,
         },
         "link": {

@@ -121,6 +121,9 @@ class Connection:
         self._twin.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self._shut(socket.SHUT_RDWR)
 
+    def fileno(self) -> int:
+        return self._twin.fileno()
+
     def close(self) -> None:
         self._twin.close()
 

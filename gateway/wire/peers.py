@@ -47,6 +47,7 @@ class Peers:
         self.is_leaving = False
         # Set by the slot loop while it holds producers back: the messages that it has read so far.
         self.read_while_behind: int | None = None
+        self._twins: set[int] = set()
         self._newcomers, self._newcomers_since = 0, 0
         self._mark, self._asks_for_keys = socket.rcvhwm, bool(socket.curve_server)
         self._unidentified: list[Connection | None] = []
@@ -168,8 +169,11 @@ class Peers:
             self._settle(connection)
         if descriptor in self.connections:  # it was adopted on the report of an earlier one
             self.connections[descriptor].was_refused = False
+        elif descriptor in self._twins:  # it has closed, and its number has been taken from here
+            connection = None
         elif connection := Connection.adopt(descriptor, self.endpoint):
             self.connections[descriptor] = connection
+            self._twins.add(connection.fileno())
             connection.keep_alive(True)
             if self.is_leaving and self.listener:
                 connection.send_away()
@@ -181,6 +185,7 @@ class Peers:
     def _settle(self, connection: Connection) -> None:
         del self.connections[connection.descriptor]
         self.ending.pop(connection, None)
+        self._twins.remove(connection.fileno())
         if self.are_producers and not connection.was_refused:
             if unread := connection.unread_bytes:
                 self.unread_bytes += unread
