@@ -14,8 +14,9 @@ import typer
 
 from benchmarks import rig
 from gateway import Consumer, Producer, Scheduler, load_config
-from gateway.catalog import RULES, SHIPPED
+from gateway.config.rules import RULES
 from gateway.core.records import Rule
+from gateway.policy.names import SHIPPED
 from tests.support import sites
 from tests.support.live import GATEWAY
 from training.evaluation.scoring import score

@@ -16,11 +16,11 @@ import typer
 import zmq
 
 from benchmarks import rig
-from gateway.wire.egress import Egress
-from gateway.wire.ingress import Ingress, read_margin
-from gateway.wire.keys import Keys, read_keys, write_pair
-from gateway.wire.sizing import receive_mark
-from gateway.wire.spool import Spool
+from gateway.ports.egress import Egress
+from gateway.ports.keys import Keys, read_keys, write_pair
+from gateway.ports.reader import Reader
+from gateway.ports.sizing import receive_mark
+from gateway.store.packets import blank
 from tests.support.far_end import uplink
 from tests.support.live import GATEWAY, free_port
 
@@ -40,26 +40,21 @@ def connect(context, kind, endpoint, framing, keys):
 def produce(classes, framing, size, count, keys):
     context = zmq.Context()
     sockets = [connect(context, zmq.PUSH, each["ingress"], framing, keys) for each in classes]
-    outlets, spool = [Egress(each, framing) for each in sockets], Spool(count * (size + 4))
-    spool.fill_blank(count, size)
+    outlets, packets = [Egress(each, framing) for each in sockets], blank(count, size)
     while True:
-        sent = 0
-        for outlet in outlets:
-            spool.view(spool.data, 0)
-            sent += outlet.send(spool, count)
+        sent = sum(outlet.send(packets) for outlet in outlets)
         if not sent:
             zmq.select([], sockets, [])
 
 
 def consume(classes, framing, keys, total):
-    context, spool = zmq.Context(), Spool(read_margin(LIMIT))
+    context = zmq.Context()
     sockets = [connect(context, zmq.PULL, each["egress"], framing, keys) for each in classes]
-    inlets = [Ingress(each, spool, framing, LIMIT) for each in sockets]
+    inlets = [Reader(each, framing, LIMIT) for each in sockets]
     while True:
         before = total.value
         for inlet in inlets:
-            count = len(inlet.read()[0])
-            spool.drop(count)
+            inlet.take(count := len(inlet.read().records))
             total.value += count
         if total.value == before:
             select.select([each.descriptor for each in inlets], (), (), 0.1)

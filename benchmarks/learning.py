@@ -16,7 +16,7 @@ from gateway import load_config
 from gateway.policy.loading import load_policy
 from training.evaluation.scoring import score
 from training.evaluation.trial import Trial
-from training.simulation.site import has_traces, simulated
+from training.simulation.inputs import has_traces, simulated
 
 SITES = sorted(Path(__file__).with_name("sites").glob("*.toml"))
 FRESH = Trial(2_000, 200, seed=20_270_102)

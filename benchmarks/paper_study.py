@@ -14,16 +14,16 @@ import typer
 from matplotlib.figure import Figure
 
 from gateway import load_config
-from gateway.catalog import SHIPPED
 from gateway.core.records import Rule
 from gateway.policy.actor import Actor
+from gateway.policy.names import SHIPPED
 from training.csac.loop import learn
 from training.environment.task import Task
 from training.export import export
 from training.settings import Settings
 from training.simulation.conditions import Conditions
+from training.simulation.inputs import simulated
 from training.simulation.simulator import Simulator
-from training.simulation.site import simulated
 
 CONFIG = simulated(load_config(SHIPPED / "paper.toml"), guard=False)
 EPISODES, SLOTS = 100, 200

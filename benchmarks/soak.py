@@ -18,7 +18,7 @@ from pathlib import Path
 import typer
 import zmq
 
-from gateway import control
+from gateway.daemon import control_client
 from gateway.errors import GatewayError
 from tests.support import policies
 from tests.support.live import Site
@@ -49,7 +49,7 @@ class Faults:
 
     def roll_back(self):
         self._site.swap(None, "edf")
-        control.request(self._site.file, "rollback")
+        control_client.request(self._site.file, "rollback")
 
     def reload(self):
         bulk = self._site.keys["classes"][1]

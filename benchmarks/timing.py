@@ -15,7 +15,7 @@ import numpy as np
 import typer
 
 from benchmarks import rig
-from gateway.catalog import SHIPPED
+from gateway.policy.names import SHIPPED
 from tests.support.live import scenario
 
 # The real daemon, which also writes out each slot's lateness: its histogram is too coarse for this.

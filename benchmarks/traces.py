@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from gateway import load_config
-from gateway.catalog import SHIPPED
+from gateway.policy.names import SHIPPED
 from gateway.traces.traffic import read_traffic
 from tests.support.recordings import record
 from tests.support.sites import site

@@ -14,7 +14,7 @@ import torch
 from stable_baselines3 import SAC
 
 from gateway import load_config
-from gateway.catalog import SHIPPED
+from gateway.policy.names import SHIPPED
 from training.csac.agent import Agent
 from training.csac.replay import Replay
 from training.environment.batch import Environments

@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gateway.client import Consumer, Producer
     from gateway.config import Config, load_config
-    from gateway.scheduler import Scheduler
+    from gateway.ports.client import Consumer, Producer
+    from gateway.scheduler.scheduler import Scheduler
 
 __all__ = ["Config", "Consumer", "Producer", "Scheduler", "load_config"]
 
-_HOMES = {"Config": "config", "load_config": "config", "Scheduler": "scheduler"}
-_HOMES |= {"Consumer": "client", "Producer": "client"}
+_HOMES = {"Config": "config", "load_config": "config", "Scheduler": "scheduler.scheduler"}
+_HOMES |= {"Consumer": "ports.client", "Producer": "ports.client"}
 
 
 def __getattr__(name: str) -> Any:

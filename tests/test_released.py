@@ -7,7 +7,7 @@ from pathlib import Path
 from gateway import load_config
 from training.evaluation.scoring import contenders, score
 from training.evaluation.trial import Trial
-from training.simulation.site import replaying
+from training.simulation.inputs import replaying
 
 RELEASED = Path(__file__).with_name("released")
 

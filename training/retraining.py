@@ -9,18 +9,18 @@ from pathlib import Path
 from gateway.config import Config
 from gateway.errors import GatewayError
 from gateway.policy.loading import Policy, prepare
-from gateway.terminal import percent
+from gateway.system.terminal import percent
 from gateway.traces.recording import read_recording
 from training.evaluation.acceptance import (
     AS_GOOD,
-    Standard,
+    Baselines,
     clearly_over_budget,
     clearly_over_max_missed,
 )
 from training.evaluation.confidence import least_mean
 from training.evaluation.scoring import Score, score
-from training.plan import plan_training
-from training.simulation.site import replaying
+from training.recipe import make_recipe
+from training.simulation.inputs import replaying
 
 _LEAST_SLOTS = 1_000
 
@@ -42,10 +42,10 @@ class Retraining:
                 f"the recording has {slots:,} slots, too few to learn from and to judge on; "
                 f"it needs {_LEAST_SLOTS:,}, and minutes of traffic are better"
             )
-        self.plan = plan_training(self._served, seed)
-        self.standard = Standard(self.plan.task.config, self.plan.test)
+        self.recipe = make_recipe(self._served, seed)
+        self.baselines = Baselines(self.recipe.task.config, self.recipe.test)
         self._policy = prepare(config, self.recording.policy)
-        self.incumbent = replace(self.standard.score(self._policy), name=self.incumbent_name)
+        self.incumbent = replace(self.baselines.score(self._policy), name=self.incumbent_name)
         self._before = self._as_served(self._policy, self.incumbent)
 
     @property
@@ -56,7 +56,7 @@ class Retraining:
         """The decision, if no candidate could change it."""
         if self._before.loss or self._broken_budget():
             return None
-        if any(each.loss for each in self.standard.rules.values()):
+        if any(each.loss for each in self.baselines.rules.values()):
             return Decision(False, "the policy in service loses nothing, and keeps its budgets")
         return Decision(
             False, "the held-out blocks have no congestion, so they cannot tell policies apart"
@@ -64,7 +64,7 @@ class Retraining:
 
     def decide(self, candidate: Policy, unguarded: Score) -> Decision:
         """The candidate has to pass with no guard, and then win as both would really be served."""
-        if faults := self.standard.faults(unguarded):
+        if faults := self.baselines.faults(unguarded):
             return Decision(False, f"the candidate does not pass: {faults[0].reason}")
         before, after = self._before, self._as_served(candidate, unguarded)
         change = f"loss goes from {before.loss:.3f} to {after.loss:.3f}"
@@ -76,7 +76,7 @@ class Retraining:
         return Decision(False, f"{change}, which is not a gain of over 5% with 95% confidence")
 
     def _as_served(self, policy: Policy, unguarded: Score) -> Score:
-        return score(self._served, policy, self.plan.test) if self._served.guard else unguarded
+        return score(self._served, policy, self.recipe.test) if self._served.guard else unguarded
 
     def _broken_budget(self) -> str | None:
         """A promise that the policy in service breaks beyond doubt, guard and all."""

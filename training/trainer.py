@@ -9,14 +9,14 @@ import torch
 from gateway.core.records import Rule
 from gateway.policy.actor import Actor
 from gateway.policy.loading import policy_name
-from gateway.report import ClassReport
+from gateway.scheduler.report import ClassReport
 from training.csac.loop import learn
 from training.environment.task import Task
-from training.evaluation.acceptance import Standard
+from training.evaluation.acceptance import Baselines
 from training.evaluation.scoring import Score
 from training.export import export, relabel
 from training.imitation import imitate
-from training.plan import Plan
+from training.recipe import Recipe
 
 # A checkpoint that only just passes on validation traffic may well fail on any other.
 _SAFE_BUDGET_SHARE = 0.95
@@ -47,33 +47,33 @@ class Trained:
     actor: Actor
     method: str
     score: Score
-    standard: Standard
+    baselines: Baselines
     curve: list[Checkpoint]
 
 
 OnStep = Callable[[Checkpoint | None], object]
 
 
-def train(plan: Plan, name: str = "learned", on_step: OnStep = lambda best: None) -> Trained:
+def train(recipe: Recipe, name: str = "learned", on_step: OnStep = lambda best: None) -> Trained:
     """Train a policy for a site. `on_step` is given the best so far, after every step."""
-    task = plan.task
-    validation = Standard(task.config, plan.validation)
+    task = recipe.task
+    validation = Baselines(task.config, recipe.validation)
     with _one_thread():
-        curve = _checkpoints(task, plan.learning_seed, validation, name, on_step)
+        curve = _checkpoints(task, recipe.learning_seed, validation, name, on_step)
         best = min(reversed(curve), key=lambda each: each.rank)
         for rule in _teachers(task, validation, best):
-            copy = imitate(task, rule, plan.learning_seed, name)
+            copy = imitate(task, rule, recipe.learning_seed, name)
             curve.append(_judge(validation, policy_name(rule), task.settings.steps, copy))
             best = min(best, curve[-1], key=lambda each: each.rank)
-    test = Standard(task.config, plan.test)
+    test = Baselines(task.config, recipe.test)
     result = test.score(best.actor)
-    scores = {"seed": plan.seed, "method": best.method, "step": best.step} | _record(test, result)
+    scores = {"seed": recipe.seed, "method": best.method, "step": best.step} | _record(test, result)
     content = relabel(best.actor.content, best.actor.metadata.model_copy(update={"scores": scores}))
     return Trained(Actor(content, name), best.method, result, test, curve)
 
 
 def _checkpoints(
-    task: Task, seed: int, validation: Standard, name: str, on_step: OnStep
+    task: Task, seed: int, validation: Baselines, name: str, on_step: OnStep
 ) -> list[Checkpoint]:
     """Quality wanders as training goes on, so the last actor is not always the best."""
     steps, count = task.settings.steps, task.settings.checkpoints
@@ -90,7 +90,7 @@ def _checkpoints(
 
 
 def _judge(
-    validation: Standard,
+    validation: Baselines,
     method: str,
     step: int,
     actor: Actor,
@@ -111,7 +111,7 @@ def _spent(each: ClassReport) -> float:
     return max((figure / limit for figure, limit in figures if limit), default=0)
 
 
-def _teachers(task: Task, validation: Standard, best: Checkpoint) -> list[Rule]:
+def _teachers(task: Task, validation: Baselines, best: Checkpoint) -> list[Rule]:
     """The rules worth copying: `strict`, which is free, and the best unless CSAC has matched it."""
     if not task.settings.imitation_steps:
         return []
@@ -120,7 +120,7 @@ def _teachers(task: Task, validation: Standard, best: Checkpoint) -> list[Rule]:
     return [Rule.STRICT] if matched or rule == Rule.STRICT else [Rule.STRICT, rule]
 
 
-def _record(test: Standard, result: Score) -> dict[str, object]:
+def _record(test: Baselines, result: Score) -> dict[str, object]:
     return {
         "trial": asdict(test.trial),
         "passed": not test.faults(result),

@@ -1,11 +1,11 @@
 """`csac-gateway`. Commands parse, call and print, and import their work only when they run."""
 
-from gateway import terminal
-from gateway.commands import operate, serve, setup, trial
+from gateway.commands import demo, operate, serve, setup
+from gateway.system import terminal
 
 app = terminal.application("Schedule classes of packets over one link, within their deadlines.")
 for command in (
-    *(trial.demo, setup.init, setup.keygen, setup.check, serve.run, serve.receive, trial.loadgen),
+    *(demo.demo, setup.init, setup.keygen, setup.check, serve.run, serve.receive, demo.loadgen),
     *(operate.status, operate.swap, operate.rollback, operate.reload, operate.record),
 ):
     app.command()(command)

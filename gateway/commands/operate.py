@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from gateway import terminal
-from gateway.catalog import fetch
 from gateway.commands.arguments import AsJson, ConfigFile, Minutes
 from gateway.commands.views import status_view
-from gateway.control import request
-from gateway.files import check_output, write_atomically
-from gateway.site import SERVICE_CONFIG
+from gateway.config.locations import SERVICE_CONFIG
+from gateway.daemon.control_client import request
+from gateway.policy.names import fetch
+from gateway.system import terminal
+from gateway.system.files import check_output, write_atomically
 
 
 def status(

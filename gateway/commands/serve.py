@@ -6,7 +6,7 @@ import queue
 from collections.abc import Iterator
 
 from gateway.commands.arguments import ConfigFile
-from gateway.process.signals import Signals
+from gateway.system.signals import Signals
 
 
 def run(config: ConfigFile) -> None:
@@ -27,7 +27,7 @@ def receive(config: ConfigFile) -> None:
     from gateway.config.receiver import load_receiver_config
 
     far_end = load_receiver_config(config)
-    from gateway.receiver import service
+    from gateway.uplink.receiver import service
 
     with _logging():
         service.receive(far_end, signals)

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from gateway.commands.arguments import ConfigFile
+from gateway.config.locations import is_receivers, read_toml, state_dir
 from gateway.errors import GatewayError
-from gateway.site import is_receivers, read_toml, state_dir
 
 
 def init(
@@ -32,7 +32,7 @@ def keygen(
     name: Annotated[Path, typer.Argument(help="The files' name, without an ending.")],
 ) -> None:
     """Make a CURVE key pair: NAME.key to hand out, and NAME.key_secret to keep."""
-    from gateway.wire.keys import write_pair
+    from gateway.ports.keys import write_pair
 
     public, secret = write_pair(name)
     print(f"Wrote {public}, to hand out, and {secret}, to keep.")
@@ -50,7 +50,9 @@ def check(
 
     site = load_receiver_config(config) if is_receivers(read_toml(config)) else load_config(config)
 
-    from gateway.review import review, review_receiver
+    from gateway.daemon.preflight import check_gateway, check_receiver
 
-    facts, warnings = review(site, policy) if isinstance(site, Config) else review_receiver(site)
+    facts, warnings = (
+        check_gateway(site, policy) if isinstance(site, Config) else check_receiver(site)
+    )
     print(f"{config} is valid.", *facts, *(f"warning: {each}" for each in warnings), sep="\n")

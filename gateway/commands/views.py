@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from gateway.terminal import percent, table
+from gateway.system.terminal import percent, table
 
 if TYPE_CHECKING:
     from rich.console import Group

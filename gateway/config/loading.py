@@ -10,9 +10,9 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from gateway.config.host import Host
+from gateway.config.locations import read_gateways_toml
 from gateway.config.schema import ClassConfig, Config
 from gateway.errors import ConfigError
-from gateway.site import read_gateways_toml
 
 Model = TypeVar("Model", bound=BaseModel)
 

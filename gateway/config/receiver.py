@@ -8,9 +8,9 @@ from pydantic import Field, PrivateAttr, model_validator
 from gateway.config.addresses import Endpoint
 from gateway.config.host import Host, Outbound, Uplink, require_distinct
 from gateway.config.loading import validate
+from gateway.config.locations import is_receivers, read_toml
 from gateway.config.schema import ClassConfig, Config
 from gateway.config.values import Table, ZmqEndpoint
-from gateway.site import is_receivers, read_toml
 
 
 class Destination(Outbound):

@@ -5,10 +5,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from gateway.catalog import RuleName
 from gateway.config.addresses import Endpoint, HostPort
 from gateway.config.host import Host, Outbound, Uplink, require_distinct
 from gateway.config.links import Link, MeasuredLink, ReportedLink, TraceLink
+from gateway.config.rules import RuleName
 from gateway.config.traffic import TraceTraffic, Traffic
 from gateway.config.values import (
     MIB,

@@ -8,6 +8,7 @@ or payloads, so the same calls always give the same results. One slot runs:
     plan.weigh         the actor's answer, as weights              Eq. 10-11
     plan.plan          the policy's quotas, checked by the guard   Eq. 12
     slot.commit        dequeue what the consumers took             Eq. 1
+    flight.acknowledge release what a sink has confirmed, if it does
     queues.admit       arrivals, any number of times               Eq. 2
     slot.close_slot    judge the slot against each deadline        Eq. 6-7
 

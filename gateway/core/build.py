@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from gateway.config import Config
+from gateway.config import ClassConfig, Config
 from gateway.core import guard
-from gateway.core.records import CORE, NEVER, PACKET, Records, Rule, WhenFull
+from gateway.core.records import CORE, MOST_FLYING, NEVER, PACKET, Records, Rule, WhenFull
 
 _QUANTUM_BYTES = 1_500
 
 
-def allocate(config: Config, count: int, splits: bool = False) -> tuple[Records, Records]:
+def allocate(
+    config: Config, count: int, splits: bool = False, confirms: bool = False
+) -> tuple[Records, Records]:
     """`count` empty cores under the `strict` rule, and a ring for each."""
-    lengths = np.array([1 << (each.buffer_packets - 1).bit_length() for each in config.classes])
+    lengths = np.array([ring_length(each, confirms) for each in config.classes])
     cores = np.zeros(count, CORE)
     cores["classes"] = len(lengths)
     cores["slot_ns"] = config.slot_ns
@@ -20,10 +22,15 @@ def allocate(config: Config, count: int, splits: bool = False) -> tuple[Records,
     cores["overhead_bytes"] = config.link.overhead_bytes
     cores["queues"]["base"][:, : len(lengths)] = lengths.cumsum() - lengths
     cores["queues"]["mask"][:, : len(lengths)] = lengths - 1
+    cores["queues"]["confirms"] = confirms
     cores["queues"]["held_ns"] = NEVER
     configure(cores, config)
     set_rule(cores, Rule.STRICT)
     return cores, np.zeros((count, lengths.sum()), PACKET)
+
+
+def ring_length(each: ClassConfig, confirms: bool) -> int:
+    return 1 << (each.buffer_packets + (MOST_FLYING if confirms else 0) - 1).bit_length()
 
 
 def configure(cores: Records, config: Config) -> None:

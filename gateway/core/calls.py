@@ -3,9 +3,20 @@
 Each takes the core in an array, since passing numba a bare record costs twenty times as much.
 """
 
-from gateway.core import draft, plan, queues, slot, state
-from gateway.core.records import NEVER, Core, Flags, Floats, Ints, Queue, Records, Ring, WhenFull
-from gateway.jit import kernel
+from gateway.core import picking, plan, queues, slot, state
+from gateway.core.records import (
+    MOST_FLYING,
+    NEVER,
+    Core,
+    Flags,
+    Floats,
+    Ints,
+    Queue,
+    Records,
+    Ring,
+    WhenFull,
+)
+from gateway.system.jit import kernel
 
 
 @kernel
@@ -59,11 +70,12 @@ def passable(cores: Records, index: int, sizes: Ints, now_ns: int) -> int:
     left = core.left if now_ns < core.slot_end_ns else 0
     for other in range(core.classes):
         left -= core.queues[other].plan.units  # promised to a plan that is not yet committed
-    for count in range(len(sizes)):
+    most: int = min(len(sizes), MOST_FLYING - queue.flying) if queue.confirms else len(sizes)
+    for count in range(most):
         if not queues.may_pass(core, queue, sizes[count], left):
             return count
         left -= queues.cost(core, sizes[count])
-    return len(sizes)
+    return most
 
 
 @kernel
@@ -91,15 +103,18 @@ def admit(
         raise ValueError("more packets were sent early than `passable` allowed")
     if queue.packets and now_ns < ring[queues.place(queue, queue.packets - 1)].arrived_ns:
         raise ValueError("time went backwards; use a monotonic clock")
-    for position in range(passed):
-        queues.pass_on(core, queue, sizes[position])
+    if queue.confirms:
+        queues.send_through(core, ring, queue, sizes[:passed], now_ns)
+    else:
+        for position in range(passed):
+            queues.pass_on(core, queue, sizes[position])
     before = queue.packets
     received, evicted = queues.admit(core, ring, queue, sizes[passed:], now_ns, 0, kept)
     blocks = queue.settings.when_full == WhenFull.BLOCK
     still_held = more and blocks and queue.held_ns != NEVER
     queues.hold_back(queue, passed + received < len(sizes) or still_held, now_ns)
     if evicted:  # the packets that were planned may be gone
-        draft.withdraw(queue)
+        picking.withdraw(queue)
     return received, received - (queue.packets - before + evicted), evicted
 
 
@@ -123,12 +138,9 @@ def commit(cores: Records, ring: Ring, sent: Ints, now_ns: int) -> bool:
 
 
 @kernel
-def arrivals(cores: Records, ring: Ring, index: int, now_ns: int, times_ns: Ints) -> None:
+def slot_at(cores: Records, now_ns: int) -> int:
     core = cores[0]
-    queue = _queue(core, index)
-    for position in range(len(times_ns)):
-        queued = position < queue.packets
-        times_ns[position] = ring[queues.place(queue, position)].arrived_ns if queued else now_ns
+    return int(core.slots + core.skipped_slots + slot.skipped_by(core, now_ns))
 
 
 @kernel

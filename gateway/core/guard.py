@@ -12,10 +12,10 @@ served first while either is short.
 
 from typing import NamedTuple
 
-from gateway.core.draft import take_all, take_within, wanted
+from gateway.core.picking import take_all, take_within, wanted
 from gateway.core.queues import free_packets, place
 from gateway.core.records import Core, Queue, Ring
-from gateway.jit import kernel
+from gateway.system.jit import kernel
 
 # The rest of the budget is for violations that serving first cannot prevent.
 _EARNED_SHARE = 0.8
@@ -78,7 +78,10 @@ def _at_risk(core: Core, ring: Ring, queue: Queue) -> float:
         stop = queue.overdue + waiting * (sample + 1) // _RISK_SAMPLES
         if start < stop:
             leaves_ns = core.slot_end_ns + int((stop - 1) * slots_a_packet) * float(core.slot_ns)
-            if leaves_ns - ring[place(queue, start)].arrived_ns > queue.settings.deadline_ns:
+            if (
+                leaves_ns + core.path_ns - ring[place(queue, start)].arrived_ns
+                > queue.settings.deadline_ns
+            ):
                 risk += stop - start
     return float(risk)
 

@@ -1,7 +1,7 @@
 """The integer quota mapper (Section 4.3, stage 2)."""
 
 from gateway.core.records import Records
-from gateway.jit import kernel
+from gateway.system.jit import kernel
 
 
 @kernel

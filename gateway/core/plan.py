@@ -2,9 +2,9 @@
 
 import math
 
-from gateway.core import draft, guard, rules
+from gateway.core import guard, picking, rules
 from gateway.core.records import Core, Floats, Ints, Ring, Rule
-from gateway.jit import kernel
+from gateway.system.jit import kernel
 
 
 @kernel
@@ -30,13 +30,13 @@ def plan(core: Core, ring: Ring, quotas: Ints) -> None:
     The policy's plan stands if it gives every class what the guard would. If not, the guard goes
     first and the policy shares out the rest.
     """
-    draft.clear(core)
+    picking.clear(core)
     if core.guard:
         guard.reserve(core, ring)
     for index in range(core.classes):
         core.queues[index].plan.guaranteed = core.queues[index].plan.units
 
-    draft.clear(core)
+    picking.clear(core)
     _apply_policy(core, ring)
     overruled = False
     for index in range(core.classes):
@@ -45,7 +45,7 @@ def plan(core: Core, ring: Ring, quotas: Ints) -> None:
         overruled |= part.forced
 
     if overruled:
-        draft.clear(core)
+        picking.clear(core)
         guard.reserve(core, ring)
         _apply_policy(core, ring)
     for index in range(core.classes):
@@ -58,7 +58,7 @@ def _apply_policy(core: Core, ring: Ring) -> None:
         return
     backlog = 0
     for index in range(core.classes):
-        backlog += draft.wanted(core.queues[index])
+        backlog += picking.wanted(core.queues[index])
     if backlog <= core.unplanned or core.rule == Rule.STRICT:
         rules.strict(core, ring)
     elif core.rule == Rule.EDF:
@@ -72,5 +72,5 @@ def _apply_policy(core: Core, ring: Ring) -> None:
             if core.rule == Rule.STATIC:
                 core.shares[index].weight = index + 1
             elif core.rule == Rule.DYNAMIC:
-                core.shares[index].weight = draft.wanted(core.queues[index])
+                core.shares[index].weight = picking.wanted(core.queues[index])
         rules.by_weight(core, ring)

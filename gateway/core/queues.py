@@ -2,6 +2,7 @@
 
 from gateway.core.records import (
     DELAY_EDGES_NS,
+    MOST_FLYING,
     NEVER,
     Core,
     Drop,
@@ -11,7 +12,7 @@ from gateway.core.records import (
     Ring,
     WhenFull,
 )
-from gateway.jit import kernel
+from gateway.system.jit import kernel
 
 _SUMMED_AT_ONCE = 256  # delays, in an integer that a year of each cannot overflow
 
@@ -79,7 +80,7 @@ def note_overdue(ring: Ring, queue: Queue, now_ns: int) -> None:
     queue.waited_ns = now_ns - min(head_ns, queue.held_ns)
     late_before_ns = now_ns - queue.settings.deadline_ns
     queue.slot.overheld = queue.held_ns < late_before_ns
-    late = _search(ring, queue, queue.overdue, queue.packets, late_before_ns)
+    late = search(ring, queue, queue.overdue, queue.packets, late_before_ns)
     _miss(queue, queue.packets if queue.slot.overheld else late)
 
 
@@ -128,27 +129,44 @@ def reject(queue: Queue, reason: int, packets: int, size: int) -> None:
 @kernel
 def send(core: Core, ring: Ring, queue: Queue, count: int, now_ns: int) -> int:
     """Dequeue packets that were sent, noting their delays (Eq. 1). Returns their cost."""
-    slot, totals = queue.slot, queue.totals
-    judged = min(count, slot.waiting) if slot.waited else count
-    judged_ns = _note_delays(ring, queue, 0, judged, now_ns)
-    totals.delay_ns += judged_ns + _note_delays(ring, queue, judged, count, now_ns)
+    if count == 0:
+        return 0
+    slot, totals, repeats = queue.slot, queue.totals, min(count, queue.repeats)
+    judged = 0 if queue.confirms else min(count, slot.waiting) if slot.waited else count
+    judged_ns = note_delays(ring, queue, totals.delays, 0, judged, now_ns)
+    rest_ns = note_delays(ring, queue, totals.delays, judged + repeats, count, now_ns)
+    totals.delay_ns += judged_ns + rest_ns
     slot.delay_ns += judged_ns
     slot.departures += judged
-    slot.sent |= count > 0
+    slot.sent = True
+    if queue.confirms:
+        _take_off(ring, queue, count)
+    else:
+        late = search(ring, queue, 0, count, now_ns - queue.settings.deadline_ns)
+        totals.late += late
+        _miss(queue, late)
+    totals.sent += count - repeats
+    totals.sent_bytes -= _size_of(ring, queue, 0, repeats)
+    totals.resent += repeats
     size, units = _remove(core, ring, queue, count)
-    queue.overdue = max(0, queue.overdue - count)
-    if count:
-        queue.units, units, queue.paid = queue.units + queue.paid, units - queue.paid, 0
-    totals.sent += count
     totals.sent_bytes += size
-    return units
+    queue.overdue, queue.repeats = max(0, queue.overdue - count), queue.repeats - repeats
+    queue.units, units, queue.offset = queue.units + queue.offset, units - queue.offset, 0
+    return int(units)
 
 
 @kernel
-def send_piece(queue: Queue, paid: int) -> int:
-    """Note that the first packet has left as far as `paid`. Returns what that has just cost."""
-    units: int = paid - queue.paid
-    queue.units, queue.paid = queue.units - units, paid
+def send_through(core: Core, ring: Ring, queue: Queue, sizes: Ints, now_ns: int) -> None:
+    """Like `pass_on`, for packets that have to be kept until they are confirmed."""
+    _append(core, ring, queue, sizes, now_ns, 0)
+    core.left -= send(core, ring, queue, len(sizes), now_ns)
+
+
+@kernel
+def send_piece(queue: Queue, offset: int) -> int:
+    """Note that the first packet has left as far as `offset`. Returns what that has just cost."""
+    units: int = offset - queue.offset
+    queue.units, queue.offset = queue.units - units, offset
     return units
 
 
@@ -158,23 +176,37 @@ def discard(core: Core, ring: Ring, queue: Queue, count: int, reason: int) -> No
 
     One that has begun to leave is passed over. If not, an overloaded class would finish none.
     """
-    kept_overdue = min(queue.overdue, int(queue.paid > 0))
-    counted = min(count, queue.overdue - kept_overdue)
-    queue.totals.missed += count - counted
-    queue.overdue -= counted
-    if queue.paid:
-        begun, last = ring[place(queue, 0)], ring[place(queue, count)]
-        begun.size, last.size, last.arrived_ns = last.size, begun.size, begun.arrived_ns
-    size, _ = _remove(core, ring, queue, count)
-    queue.totals.dropped[reason] += count
-    queue.totals.dropped_bytes += size
-    queue.slot.lost |= count > 0
+    if count == 0:
+        return
+    begun, totals = int(queue.offset > 0), queue.totals
+    counted = min(count, max(0, queue.overdue - begun))
+    lapsed = min(count, max(0, queue.repeats - begun))
+    totals.missed += count - counted
+    totals.lapsed += lapsed
+    totals.dropped[reason] += count - lapsed
+    totals.dropped_bytes -= _size_of(ring, queue, begun, begun + lapsed)
+    queue.overdue, queue.repeats = queue.overdue - counted, queue.repeats - lapsed
+    if begun:
+        size = ring[place(queue, count)].size
+        ring[place(queue, count)] = ring[place(queue, 0)]
+        ring[place(queue, 0)].size = size
+    totals.dropped_bytes += _remove(core, ring, queue, count)[0]
+    queue.gap += count if queue.flying else 0
+    queue.slot.lost = True
+
+
+@kernel
+def close_gap(ring: Ring, queue: Queue) -> None:
+    """Bring the records of the packets in flight up to the head, over those that were dropped."""
+    for position in range(-1, -1 - queue.flying if queue.gap else -1, -1):
+        ring[place(queue, position)] = ring[place(queue, position - queue.gap)]
+    queue.gap = 0
 
 
 @kernel
 def arrived_before(ring: Ring, queue: Queue, time_ns: int) -> int:
     """How many of the queued packets arrived before `time_ns`."""
-    return _search(ring, queue, 0, queue.packets, time_ns)
+    return search(ring, queue, 0, queue.packets, time_ns)
 
 
 @kernel
@@ -182,6 +214,24 @@ def _miss(queue: Queue, packets: int) -> None:
     """Count as missed any of the first `packets` that has not been."""
     queue.totals.missed += max(0, packets - queue.overdue)
     queue.overdue = max(queue.overdue, packets)
+
+
+@kernel
+def _take_off(ring: Ring, queue: Queue, count: int) -> None:
+    if queue.flying + count > MOST_FLYING:
+        raise ValueError("too many packets are in flight")
+    close_gap(ring, queue)
+    for position in range(count):
+        ring[place(queue, position)].missed = position < queue.overdue
+    queue.flying += count
+
+
+@kernel
+def _size_of(ring: Ring, queue: Queue, start: int, stop: int) -> int:
+    size = 0
+    for position in range(start, stop):
+        size += ring[place(queue, position)].size
+    return size
 
 
 @kernel
@@ -195,7 +245,7 @@ def _has_room(queue: Queue, size: int) -> bool:
 @kernel
 def _can_evict_for(ring: Ring, queue: Queue, size: int) -> bool:
     settings = queue.settings
-    if settings.when_full != WhenFull.DROP_OLDEST or not queue.paid:
+    if settings.when_full != WhenFull.DROP_OLDEST or not queue.offset:
         return bool(settings.when_full == WhenFull.DROP_OLDEST)
     return bool(queue.packets > 1 and ring[place(queue, 0)].size + size <= settings.buffer_bytes)
 
@@ -224,6 +274,8 @@ def _receive(queue: Queue, packets: int, size: int) -> None:
 
 @kernel
 def _append(core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, gap_ns: int) -> None:
+    if queue.flying + queue.gap + queue.packets + len(sizes) > queue.mask:
+        close_gap(ring, queue)
     size, units, done = 0, 0, 0
     counts_bytes, overhead = core.counts_bytes, core.overhead_bytes
     while done < len(sizes):
@@ -258,12 +310,14 @@ def _remove(core: Core, ring: Ring, queue: Queue, count: int) -> tuple[int, int]
     queue.units -= units
     queue.slot.waiting = max(0, queue.slot.waiting - count)
     # Starting over when empty keeps a large, lightly used buffer out of resident memory.
-    queue.head = (queue.head + count) & queue.mask if queue.packets else 0
+    queue.head = (queue.head + count) & queue.mask if queue.packets + queue.flying else 0
     return size, units
 
 
 @kernel
-def _note_delays(ring: Ring, queue: Queue, start: int, stop: int, now_ns: int) -> float:
+def note_delays(
+    ring: Ring, queue: Queue, counts: Ints, start: int, stop: int, now_ns: int
+) -> float:
     """Count the delays of a run of packets, and return their sum."""
     if start == stop:
         return 0.0
@@ -271,14 +325,9 @@ def _note_delays(ring: Ring, queue: Queue, start: int, stop: int, now_ns: int) -
     while newer > start:
         while now_ns - ring[place(queue, newer - 1)].arrived_ns > DELAY_EDGES_NS[bucket]:
             bucket += 1
-        older = _search(ring, queue, start, newer, now_ns - DELAY_EDGES_NS[bucket])
-        queue.totals.delays[bucket] += newer - older
+        older = search(ring, queue, start, newer, now_ns - DELAY_EDGES_NS[bucket])
+        counts[bucket] += newer - older
         newer = older
-    late_before_ns = now_ns - queue.settings.deadline_ns
-    on_time = _search(ring, queue, start, stop, late_before_ns)
-    queue.totals.late += on_time - start
-    if on_time > start:
-        _miss(queue, on_time)
     total_ns = 0.0
     while start < stop:
         run, part_ns = ring[_run(queue, start, min(stop - start, _SUMMED_AT_ONCE))], 0
@@ -296,7 +345,7 @@ def _run(queue: Queue, position: int, most: int) -> slice:
 
 
 @kernel
-def _search(ring: Ring, queue: Queue, low: int, high: int, time_ns: int) -> int:
+def search(ring: Ring, queue: Queue, low: int, high: int, time_ns: int) -> int:
     """The first position from `low` whose packet arrived at `time_ns` or later, or else `high`."""
     if low == high or ring[place(queue, low)].arrived_ns >= time_ns:
         return low

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 MAX_CLASSES = 16
 MAX_WINDOW = 32
+MOST_FLYING = 1 << 17  # packets of one class
 NEVER = 1 << 62  # a time that no packet reaches, and that can still be added to
 
 # Upper edges of the delay histogram: 0.1 ms to 70 s, then everything else.
@@ -61,7 +62,8 @@ def _record(**fields: Any) -> np.dtype[np.void]:
     return np.dtype(list(fields.items()), align=True)
 
 
-PACKET = _record(arrived_ns="i8", size="i8")
+# `start` and `frames` say where its bytes are, and are the log's. `missed` is kept only in flight.
+PACKET = _record(arrived_ns="i8", start="i8", size="i4", frames="i2", missed="?")
 
 SETTINGS = _record(
     buffer_packets="i8",
@@ -81,13 +83,14 @@ SETTINGS = _record(
     debt_cap="f8",
 )
 
-# At every moment, received = sent + dropped + the queue's `packets`.
+# At every moment, received = sent + dropped + the queue's `packets` - its `repeats`.
+# With a sink that confirms, sent = acknowledged + lapsed + its `flying` + its `repeats`.
 TOTALS = _record(
     received="i8",
     received_bytes="i8",
     sent="i8",
     sent_bytes="i8",
-    late="i8",  # when they were sent
+    late="i8",  # when they were delivered
     missed="i8",  # dropped, or past their deadline while they waited: each packet once
     dropped=("i8", len(Drop)),
     dropped_bytes="i8",
@@ -98,6 +101,11 @@ TOTALS = _record(
     interventions="i8",
     delay_ns="f8",
     delays=("i8", len(DELAY_EDGES_NS)),
+    acknowledged="i8",
+    resent="i8",
+    lapsed="i8",  # sent once, and then expired or evicted while waiting to go again
+    delivery_ns="f8",  # like the two above, but until they were delivered
+    deliveries=("i8", len(DELAY_EDGES_NS)),
 )
 
 # What has happened to a class in the current slot.
@@ -107,6 +115,7 @@ SLOT = _record(
     sent="?",
     lost="?",  # a packet expired or was evicted
     refused="?",  # its consumer took less than it was offered
+    expiring="?",  # it has more expired packets than one slot drops
     overheld="?",  # its producers have been held back for longer than its deadline
     intervened="?",
     departures="i8",  # the packets that Eq. 7 averages over
@@ -116,17 +125,22 @@ SLOT = _record(
 )
 
 # A class's part of the plan. Planning writes nothing else of a queue.
-PLAN = _record(packets="i8", units="i8", paid="i8", deficit="f8", guaranteed="i8", forced="?")
+PLAN = _record(packets="i8", units="i8", offset="i8", deficit="f8", guaranteed="i8", forced="?")
 
 QUEUE = _record(
     settings=SETTINGS,
     base="i8",  # where its stretch of the ring starts
     mask="i8",  # the stretch's length, a power of two, less one
-    head="i8",
+    head="i8",  # the `sent` cursor
+    confirms="?",  # its sink says when packets are delivered
+    flying="i8",  # packets before the head that it has yet to confirm
+    gap="i8",  # places between those and the head, whose packets were dropped
+    flying_overdue="i8",
+    repeats="i8",  # packets from the head that have been sent once already
     packets="i8",
     bytes="i8",
     units="i8",  # still to send
-    paid="i8",  # units of the first packet that have left, as pieces
+    offset="i8",  # units of the first packet that have left, as pieces
     deficit="f8",  # units that the policy granted and it has not spent; negative if overspent
     overdue="i8",  # packets, from the head, that have been counted as missed
     waited_ns="i8",  # by its oldest packet or held-back producer, as the slot opened
@@ -155,6 +169,8 @@ CORE = _record(
     overhead_bytes="i8",
     splits="?",  # packets may leave in pieces
     piece="i8",  # the most units that a plan takes at a time
+    path_ns="i8",  # that a packet takes to be delivered, once sent
+    news_ns="i8",  # that news of a delivery may take to come
     send_early="?",
     guard="?",
     rule="i8",

@@ -9,10 +9,10 @@ have `stride` more packets, the one whose last would come soonest is sure to get
 import math
 
 from gateway.core import mapper
-from gateway.core.draft import take_all, take_one, take_within, wanted
+from gateway.core.picking import take_all, take_one, take_within, wanted
 from gateway.core.queues import free_packets, place
 from gateway.core.records import Core, Queue, Ring
-from gateway.jit import kernel
+from gateway.system.jit import kernel
 
 
 @kernel

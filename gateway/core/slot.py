@@ -1,10 +1,11 @@
 """The events of a slot: its start, the commit of a plan, and its end."""
 
-from gateway.core import draft, guard, queues, state
+from gateway.core import flight, guard, picking, queues, state
 from gateway.core.records import Core, Drop, Ints, Queue, Ring
-from gateway.jit import kernel
+from gateway.system.jit import kernel
 
 _ARRIVAL_MEMORY_SLOTS = 128
+_MOST_EXPIRED = 250_000  # at a time, which takes about a millisecond
 _LEAST_PIECE = 256
 _PIECES_A_SLOT = 4
 
@@ -29,11 +30,13 @@ def open_slot(core: Core, ring: Ring, now_ns: int, capacity: float, expired: Int
             excused = queue.settings.deadline_ns // core.slot_ns
             _count_slots(queue, skipped, max(0, skipped - excused))
         too_old = queues.arrived_before(ring, queue, now_ns - queue.settings.expire_ns + 1)
-        expired[index] = max(0, too_old - (queue.paid > 0))
+        expired[index] = min(max(0, too_old - (queue.offset > 0)), _MOST_EXPIRED)
+        queue.slot.expiring = too_old > _MOST_EXPIRED + 1
         queues.discard(core, ring, queue, expired[index], Drop.EXPIRED.value)
         if queue.packets == 0:  # an empty class banks nothing, even if no plan follows
             queue.deficit = queue.plan.deficit = 0.0
         queues.note_overdue(ring, queue, now_ns)
+        flight.note_overdue(core, ring, queue, now_ns)
         guard.accrue_share(core, queue)
         state.record(core, ring, queue, now_ns)
         _fold_in_arrivals(core, queue)
@@ -53,7 +56,7 @@ def commit(core: Core, ring: Ring, sent: Ints, now_ns: int) -> bool:
         queue = core.queues[index]
         units = queues.send(core, ring, queue, sent[index], now_ns)
         if sent[index] == queue.plan.packets:
-            units += queues.send_piece(queue, queue.plan.paid)
+            units += queues.send_piece(queue, queue.plan.offset)
         core.left -= units
         queue.totals.quota_units += units
         queue.owed = max(0.0, queue.owed - units)
@@ -63,7 +66,7 @@ def commit(core: Core, ring: Ring, sent: Ints, now_ns: int) -> bool:
             queue.slot.intervened |= queue.plan.forced
         banks = queue.packets > 0 and not queue.slot.refused
         queue.deficit = queue.plan.deficit if banks else 0.0
-        draft.withdraw(queue)
+        picking.withdraw(queue)
     core.turn = core.planned_turn
     return refused
 
@@ -78,9 +81,11 @@ def close_slot(core: Core, ring: Ring) -> None:
     for index in range(core.classes):
         queue = core.queues[index]
         slot = queue.slot
-        active = slot.waited or slot.sent
         late = slot_delay_ns(core, ring, queue) > queue.settings.deadline_ns
-        queue.violated = active and (late or slot.lost or slot.overheld)
+        failed = late or slot.lost or slot.overheld or queue.flying_overdue > 0
+        # A packet that is confirmed later makes only the slot of its delivery active.
+        active = (slot.departures > 0 or failed) if queue.confirms else (slot.waited or slot.sent)
+        queue.violated = active and failed
         _count_slots(queue, int(active), int(queue.violated))
         queue.totals.interventions += slot.intervened
         if slot.refused:  # a class banks nothing while its consumer is away
@@ -88,7 +93,7 @@ def close_slot(core: Core, ring: Ring) -> None:
         slot.waiting = slot.departures = slot.delay_ns = 0
         slot.waited = slot.sent = slot.lost = slot.refused = slot.intervened = False
         slot.overheld = queue.plan.forced = False
-    draft.clear(core)
+    picking.clear(core)
 
 
 @kernel
@@ -102,11 +107,17 @@ def slot_delay_ns(core: Core, ring: Ring, queue: Queue) -> float:
 
 
 @kernel
+def skipped_by(core: Core, now_ns: int) -> int:
+    """The whole slots that are missed if the next starts at `now_ns`."""
+    return int(max(0, now_ns - core.slot_end_ns) // core.slot_ns) if core.slots else 0
+
+
+@kernel
 def _advance(core: Core, now_ns: int) -> int:
     """Move to the slot that holds `now_ns`, and return how many whole slots were missed."""
     if core.slots == 0 or now_ns < core.slot_end_ns:
         core.slot_end_ns = now_ns
-    skipped: int = (now_ns - core.slot_end_ns) // core.slot_ns
+    skipped = skipped_by(core, now_ns)
     core.slot_end_ns += (skipped + 1) * core.slot_ns
     core.skipped_slots += skipped
     return skipped

@@ -2,7 +2,7 @@
 
 from gateway.core.queues import arrived_before, place
 from gateway.core.records import MAX_WINDOW, Core, Feature, Floats, Queue, Records, Ring
-from gateway.jit import kernel
+from gateway.system.jit import kernel
 
 
 @kernel

@@ -7,33 +7,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import zmq
-
-from gateway.catalog import Candidate
 from gateway.config import Config, load_config
 from gateway.config.changes import fixed_changes
-from gateway.config.links import MeasuredLink, ReportedLink
 from gateway.core.records import Rule
 from gateway.daemon.handover import Handover
-from gateway.daemon.lane import open_lanes
-from gateway.daemon.loop import SlotLoop
 from gateway.daemon.selector import Selector
+from gateway.daemon.wiring import build_loop
 from gateway.errors import GatewayError, PolicyError
-from gateway.links.live import LiveLink, Measured, Modelled, capacity_range
-from gateway.links.reported import Reported
+from gateway.links.live import capacity_range
 from gateway.policy.actor import load_runtime
 from gateway.policy.loading import Policy, drift, policy_name
-from gateway.scheduler import Scheduler
+from gateway.policy.names import Candidate
+from gateway.ports.keys import read_keys
+from gateway.ports.monitor import Monitor
+from gateway.ports.sockets import Sockets
+from gateway.scheduler.scheduler import Scheduler
 from gateway.traces.recording import pack
-from gateway.uplink.sender import Sender
-from gateway.wire.keys import read_keys
-from gateway.wire.monitor import Monitor
-from gateway.wire.sockets import Sockets
 
 log = logging.getLogger(__name__)
 
 _STUCK_SIGHTINGS = 3
-_REPORTS_MARK = 100
 
 
 class Daemon:
@@ -46,18 +39,14 @@ class Daemon:
             load_runtime()  # even under a rule, or the first swap would stall the loop
         except PolicyError as error:
             log.warning("only rules can run: %s", error)
-        self.selector = Selector(folder)
-        self.scheduler = Scheduler(config, Rule.STRICT, splits=bool(config.uplink))
+        self.selector, far = Selector(folder), bool(config.uplink)
+        self.scheduler = Scheduler(config, Rule.STRICT, splits=far, confirms=far)
         try:
             self.scheduler.use(self.selector.restore(config))
         except PolicyError as error:
             self.scheduler.fall_back(str(error))
         self.monitor = Monitor(config, keys, sockets)
-        link = _open_link(config, self.monitor)
-        estimator = link.estimator if isinstance(link, Measured) else None
-        uplink = Sender(config, keys, sockets, estimator) if config.uplink else None
-        lanes = open_lanes(self.scheduler, self.monitor, link.peak, uplink)
-        self.loop = SlotLoop(self.scheduler, link, lanes, uplink)
+        self.loop = build_loop(self.scheduler, self.monitor, sockets)
         self.handover = Handover()
         self.started = time.monotonic()
         self.draining = False
@@ -121,9 +110,9 @@ class Daemon:
             fixed.append("curve (the gateway's key or the server's)")
         if fixed:
             raise GatewayError(f"{new.file}: a restart is needed to change {', '.join(fixed)}")
-        link = Modelled(new) if isinstance(self.loop.link, Modelled) else self.loop.link
+        take_up = self.loop.link.prepare(new)
         policy = self.selector.follow(new)
-        self.handover.call(lambda: self.loop.retune(new, link))
+        self.handover.call(lambda: self.loop.retune(new, take_up))
         self.monitor.allow(keys)
         self._install(policy)
         self.reloads += 1
@@ -138,11 +127,3 @@ class Daemon:
         log.info("policy %s has replaced %s", policy_name(policy), policy_name(outgoing))
         if changes := drift(self.config, policy):
             log.warning("it is out of date: trained for %s", "; ".join(changes))
-
-
-def _open_link(config: Config, monitor: Monitor) -> LiveLink:
-    if isinstance(config.link, ReportedLink):
-        return Reported(
-            config, monitor.create(zmq.PULL, config.link.endpoint, _REPORTS_MARK).socket
-        )
-    return Measured(config) if isinstance(config.link, MeasuredLink) else Modelled(config)

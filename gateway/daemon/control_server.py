@@ -11,10 +11,10 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from gateway.catalog import MAX_POLICY_BYTES
-from gateway.control import SOCKET, socket_path
+from gateway.daemon.control_client import SOCKET, socket_path
 from gateway.errors import GatewayError
-from gateway.process.serving import serving
+from gateway.policy.names import MAX_POLICY_BYTES
+from gateway.system.serving import serving
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def claim(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def serve_commands(folder: Path, commands: dict[str, Command]) -> Iterator[None]:
-    """Answer `gateway.control.request`, on a socket that only its owner and root can open."""
+    """Answer `control_client.request`, on a socket that only its owner and root can open."""
 
     class Handler(socketserver.StreamRequestHandler):
         timeout = 10

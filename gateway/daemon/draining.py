@@ -4,10 +4,9 @@ import logging
 from collections.abc import Callable
 from time import monotonic
 
-from gateway.daemon.lane import Lane
 from gateway.daemon.loop import SlotLoop
-from gateway.uplink.channel import Channel
-from gateway.wire.monitor import Monitor
+from gateway.daemon.route import Route
+from gateway.ports import sizing
 
 log = logging.getLogger(__name__)
 
@@ -16,65 +15,59 @@ _GRACE_SECONDS = 1.0  # a producer that goes on sending is cut off after this, a
 _MARGIN = 1.5
 
 
-def drain(
-    loop: SlotLoop, monitor: Monitor, run_slot: Callable[[], None], give_up: Callable[[], bool]
-) -> None:
+def drain(loop: SlotLoop, run_slot: Callable[[], None], give_up: Callable[[], bool]) -> None:
     """Run slots until nothing is left to send, or `drain_ms` is up."""
     began, seconds = monotonic(), loop.scheduler.config.drain_ms / 1000
     grace_ends, deadline = began + min(_GRACE_SECONDS, seconds / 2), began + seconds
-    busy = dict.fromkeys(loop.lanes, began)  # the lanes that are still open, and when last in use
-    interrupted: set[Lane] = set()  # their producers were sent away with more to write
+    busy = dict.fromkeys(loop.routes, began)  # the routes that are still open, and when last in use
+    interrupted: set[Route] = set()  # their producers were sent away with more to write
     first = before = loop.scheduler.report()
     parted, lost_before = began, _discarded_bytes(loop)
 
-    def part(lane: Lane) -> None:
-        if lane.is_holding and lane.peers.connections:
-            interrupted.add(lane)
-        monitor.send_away(lane.peers)
-        del busy[lane]
+    def part(route: Route) -> None:
+        if route.is_behind and route.source.has_producers:
+            interrupted.add(route)
+        route.source.send_away()
+        del busy[route]
 
     while monotonic() < deadline and not give_up():
         run_slot()
         now, reports = monotonic(), loop.scheduler.report()
-        for lane in list(busy):
-            arriving = reports[lane.index].received > before[lane.index].received
-            # A blocked lane stays open for as long as there is time to send what it would take in.
-            rate = (reports[lane.index].sent - first[lane.index].sent) / (now - began)
-            has_time = rate * (deadline - now) > _MARGIN * lane.intake_packets
-            if (lane.paused and has_time) or ((lane.paused or arriving) and now < grace_ends):
-                busy[lane] = now
-            elif now - busy[lane] > _QUIET_SECONDS:
-                part(lane)
+        for route in list(busy):
+            arriving = reports[route.index].received > before[route.index].received
+            # A blocked route stays open for as long as there is time to send what it would take in.
+            rate = (reports[route.index].sent - first[route.index].sent) / (now - began)
+            has_time = rate * (deadline - now) > _MARGIN * _intake(loop, route)
+            if (route.paused and has_time) or ((route.paused or arriving) and now < grace_ends):
+                busy[route] = now
+            elif now - busy[route] > _QUIET_SECONDS:
+                part(route)
                 parted = now
         before = reports
-        lingering = any(lane.peers.listener and lane.peers.connections for lane in loop.lanes)
+        lingering = any(route.source.has_producers for route in loop.routes)
         quiet_seconds = _GRACE_SECONDS if lingering else _QUIET_SECONDS / 2
         if not busy and now - parted > quiet_seconds and loop.is_empty:
             break
-    for lane in list(busy):
-        part(lane)
-    if loop.uplink:
-        loop.uplink.say_goodbye()
+    for route in list(busy):
+        part(route)
+    loop.link.close()
     _report(loop, interrupted, lost_before)
 
 
-def _report(loop: SlotLoop, interrupted: set[Lane], lost_before: int) -> None:
+def _report(loop: SlotLoop, interrupted: set[Route], lost_before: int) -> None:
     loop.scheduler.end_slot()
     left = 0
-    for lane, each in zip(loop.lanes, loop.scheduler.report(), strict=True):
-        unread = lane.abandon()
-        left += each.queued + unread
-        if isinstance(channel := lane.egress, Channel):
-            unsure = each.sent - channel.acknowledged - channel.expired
-            left += unsure
-            if unsure:
-                log.warning("class %r: %d sent packets were never acknowledged", each.name, unsure)
+    for route, each in zip(loop.routes, loop.scheduler.report(), strict=True):
+        unread = route.abandon()
+        left += each.queued + unread + each.unconfirmed
+        if unsure := each.unconfirmed:
+            log.warning("class %r: %d sent packets were never acknowledged", each.name, unsure)
         log.log(
             logging.WARNING if each.queued or unread else logging.INFO,
             "class %r: received %d, sent %d, dropped %d; left %d queued and %d unread",
             *(each.name, each.received, each.sent, each.dropped, each.queued, unread),
         )
-        if lane in interrupted or lane.peers.connections:
+        if route in interrupted or route.source.has_producers:
             log.warning(
                 "class %r: what its producers were in the middle of sending is lost, and cannot "
                 "be counted",
@@ -91,5 +84,11 @@ def _report(loop: SlotLoop, interrupted: set[Lane], lost_before: int) -> None:
     )
 
 
+def _intake(loop: SlotLoop, route: Route) -> int:
+    """What a full queue and one producer's ZeroMQ buffer hold, if each message is a packet."""
+    each = loop.scheduler.config.classes[route.index]
+    return each.buffer_packets + sizing.receive_mark(each.framing)
+
+
 def _discarded_bytes(loop: SlotLoop) -> int:
-    return sum(lane.peers.unread_bytes for lane in loop.lanes)
+    return sum(route.source.discarded_bytes for route in loop.routes)

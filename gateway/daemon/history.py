@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.catalog import Candidate
 from gateway.config import Config
 from gateway.core.records import Records
 from gateway.errors import GatewayError
-from gateway.jit import kernel
 from gateway.policy.loading import Policy, policy_name
+from gateway.policy.names import Candidate
+from gateway.system.jit import kernel
 from gateway.traces.recording import Header, Recording
 
 _MAX_BYTES = 256 << 20
@@ -42,7 +42,7 @@ class History:
         self._count = 0
         _write(cores, np.zeros(1, self._rows.dtype), 0, 0.0, 0, False)  # loads the kernel
 
-    def add(self, slot: int, capacity: float, blocked: int, guessed: bool) -> None:
+    def add(self, slot: int, capacity: float, guessed: bool, blocked: int) -> None:
         """Note the slot that is ending. Those skipped before it had no arrivals or capacity."""
         if kept := len(self._rows):
             if slot > self._count:

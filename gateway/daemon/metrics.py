@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -16,11 +16,8 @@ from gateway.core.records import DELAY_EDGES_NS, Core, Drop, Ints, Records
 from gateway.daemon.assembly import Daemon
 from gateway.daemon.loop import SlotLoop
 from gateway.daemon.timings import EDGES_NS
-from gateway.links.reported import Reported
 from gateway.policy.loading import drift, policy_name
-from gateway.process.metrics import peers
-from gateway.uplink.channel import Channel
-from gateway.uplink.sender import Sender
+from gateway.ports.metrics import peers
 
 Family: TypeAlias = type[CounterMetricFamily] | type[GaugeMetricFamily]
 
@@ -58,10 +55,9 @@ def collect(daemon: Daemon) -> Iterator[Metric]:
     yield from _loop_health(loop, core)
     yield from _policy(daemon)
     yield from peers(daemon.monitor)
-    if isinstance(loop.link, Reported):
-        yield from _reports(loop.link)
-    if loop.uplink:
-        yield from _uplink(config, loop.uplink, [cast(Channel, lane.egress) for lane in loop.lanes])
+    yield from loop.link.metrics()
+    if queues["confirms"].any():
+        yield from _deliveries(config, queues["totals"])
 
 
 def by_class(
@@ -79,7 +75,8 @@ def _traffic(config: Config, queues: Records) -> Iterator[Metric]:
     totals = queues["totals"]
     for field, name, meaning in _CLASS_COUNTERS:
         yield by_class(CounterMetricFamily, name, meaning, config, totals[field])
-    yield by_class(GaugeMetricFamily, "queue_packets", "Packets queued.", config, queues["packets"])
+    queued = queues["packets"] - queues["repeats"]
+    yield by_class(GaugeMetricFamily, "queue_packets", "Packets queued.", config, queued)
     yield by_class(GaugeMetricFamily, "queue_bytes", "Payload queued.", config, queues["bytes"])
     waits = queues["waited_ns"] / 1e9
     yield by_class(GaugeMetricFamily, "oldest_wait_seconds", "The longest wait now.", config, waits)
@@ -123,37 +120,17 @@ def _link(config: Config, core: Core, queues: Records) -> Iterator[Metric]:
     yield by_class(CounterMetricFamily, "sent_units", "Link units spent.", config, cost)
 
 
-def _reports(link: Reported) -> Iterator[Metric]:
-    yield GaugeMetricFamily("csac_link_report_stale", "1 while at the minimum.", link.stale)
-    yield CounterMetricFamily("csac_link_reports", "Rates reported.", link.reports)
-    yield CounterMetricFamily("csac_link_bad_reports", "Reports ignored.", link.bad_reports)
-
-
-def _uplink(config: Config, sender: Sender, channels: list[Channel]) -> Iterator[Metric]:
-    gauges = [
-        ("connected", "1 while the receiver answers.", sender.problem is None),
-        ("round_trip_seconds", "Of the last acknowledged message.", sender.round_trip),
-        ("in_flight_bytes", "Sent and not yet acknowledged.", sender.unacknowledged_bytes),
-    ]
-    if estimator := sender.estimator:
-        gauges.append(("estimate_bytes_per_second", "The link's rate.", estimator.rate))
-        gauges.append(("base_round_trip_seconds", "The round trip with no queue.", estimator.base))
-    for name, meaning, value in gauges:
-        yield GaugeMetricFamily(f"csac_uplink_{name}", meaning, value)
-    yield CounterMetricFamily("csac_uplink_connections", "Connections made.", sender.connections)
-    yield CounterMetricFamily("csac_uplink_refusals", "Times turned away.", sender.refusals)
-    for name, meaning in [
-        ("acknowledged", "Packets that reached the receiver."),
-        ("resent", "Packets sent again after a reconnection."),
-        ("expired", "Packets counted as sent, but too old to send again."),
+def _deliveries(config: Config, totals: Records) -> Iterator[Metric]:
+    for field, name, meaning in [
+        ("acknowledged", "acknowledged", "Packets that reached the far end."),
+        ("resent", "resent", "Packets sent again after a reconnection."),
+        ("lapsed", "expired", "Packets counted as sent, but too old to send again."),
     ]:
-        counts = [getattr(each, name) for each in channels]
-        yield by_class(CounterMetricFamily, f"uplink_packets_{name}", meaning, config, counts)
-    stalled = [sender.stalled >> index & 1 for index in range(len(channels))]
-    meaning = "1 while the far end's consumer is away or full."
-    yield by_class(GaugeMetricFamily, "uplink_stalled", meaning, config, stalled)
-    histograms = [(each.delays, each.delay_ns) for each in channels]
-    yield _delays("uplink_delay", "Time from received to acknowledged.", config, histograms)
+        yield by_class(
+            CounterMetricFamily, f"uplink_packets_{name}", meaning, config, totals[field]
+        )
+    histograms = [(each["deliveries"], each["delivery_ns"]) for each in totals]
+    yield _delays("uplink_delay", "Time from received to delivered.", config, histograms)
 
 
 def _delays(name: str, meaning: str, config: Config, found: list[tuple[Ints, float]]) -> Metric:

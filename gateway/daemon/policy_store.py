@@ -7,9 +7,10 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from gateway.catalog import RULES, Candidate, fetch
+from gateway.config.rules import RULES
 from gateway.errors import GatewayError, PolicyError
-from gateway.files import write_atomically
+from gateway.policy.names import Candidate, fetch
+from gateway.system.files import write_atomically
 
 
 class Entry(BaseModel):

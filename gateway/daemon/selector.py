@@ -9,11 +9,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from gateway.catalog import Candidate, locate
 from gateway.config import Config
 from gateway.daemon.policy_store import Choice, Entry, PolicyStore
 from gateway.errors import ConfigError, GatewayError, PolicyError
 from gateway.policy.loading import Policy, configured, prepare
+from gateway.policy.names import Candidate, locate
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from gateway.catalog import Candidate
 from gateway.config import Config
+from gateway.config.locations import state_dir
 from gateway.daemon.assembly import Daemon
 from gateway.daemon.control_server import Command, claim, serve_commands
 from gateway.daemon.draining import drain
@@ -17,14 +17,14 @@ from gateway.daemon.metrics import collect
 from gateway.daemon.status import describe
 from gateway.errors import GatewayError
 from gateway.policy.loading import policy_name
-from gateway.process.metrics import metrics_page
-from gateway.process.serving import repeating
-from gateway.process.signals import Signals
-from gateway.process.supervisor import Supervisor
-from gateway.process.tuning import allow_more_files, settle_in
-from gateway.process.web import Page, serve_pages
-from gateway.site import state_dir
-from gateway.wire.sockets import Sockets
+from gateway.policy.names import Candidate
+from gateway.ports.metrics import metrics_page
+from gateway.ports.sockets import Sockets
+from gateway.system.serving import repeating
+from gateway.system.signals import Signals
+from gateway.system.supervisor import Supervisor
+from gateway.system.tuning import allow_more_files, settle_in
+from gateway.system.web import Page, serve_pages
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def run(config: Config, signals: Signals) -> None:
             log.info("draining for up to %g ms", daemon.config.drain_ms)
             supervisor.stopping(daemon.config.drain_ms)
             deadline = time.monotonic() + daemon.config.drain_ms / 1000
-            drain(daemon.loop, daemon.monitor, run_slot, give_up=lambda: signals.stops > 1)
+            drain(daemon.loop, run_slot, give_up=lambda: signals.stops > 1)
         spare_ms = 1000 * (deadline - time.monotonic()) if signals.stops == 1 else 0
         if not sockets.close(max(spare_ms, _LEAST_LINGER_MS)):
             log.warning("a consumer did not take all that was sent to it")

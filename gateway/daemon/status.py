@@ -7,15 +7,14 @@ from typing import Any
 
 from gateway.core.records import Queue
 from gateway.daemon.assembly import Daemon
-from gateway.links.reported import Reported
 from gateway.policy.loading import drift, policy_name
-from gateway.report import describe_rate, summarise
+from gateway.scheduler.report import describe_rate, summarise
 
 
 def describe(daemon: Daemon) -> dict[str, Any]:
     config, scheduler, choice = daemon.config, daemon.scheduler, daemon.selector.choice
     policy, cores = scheduler.in_service, scheduler.snapshot()
-    capacity = int(cores["capacity"][0])
+    capacity, link = int(cores["capacity"][0]), daemon.loop.link.describe()
     return {
         "state": "draining" if daemon.draining else "running",
         "pid": os.getpid(),
@@ -34,9 +33,9 @@ def describe(daemon: Daemon) -> dict[str, Any]:
             "unit": config.unit,
             "capacity_per_slot": capacity,
             "rate": describe_rate(config, capacity),
-            "stale": isinstance(daemon.loop.link, Reported) and daemon.loop.link.stale,
+            "stale": link.get("stale", False),
         },
-        "uplink": _uplink(daemon),
+        "uplink": link.get("uplink"),
         "classes": [
             asdict(each) | _standing(queue)
             for each, queue in zip(summarise(config, cores), cores["queues"][0], strict=False)
@@ -50,17 +49,4 @@ def _standing(queue: Queue) -> dict[str, Any]:
         "guard_credit": float(queue["credit"]) if settings["budgeted"] else None,
         "guard_missed_credit": float(queue["missed_credit"]) if settings["guarded"] else None,
         "served_first": bool(queue["first"]),
-    }
-
-
-def _uplink(daemon: Daemon) -> dict[str, Any] | None:
-    if not (sender := daemon.loop.uplink):
-        return None
-    names = enumerate(daemon.config.names)
-    return {
-        "endpoint": sender.endpoint.address,
-        "problem": sender.problem,
-        "round_trip_ms": 1000 * sender.round_trip,
-        "in_flight_bytes": sender.unacknowledged_bytes,
-        "stalled": [name for index, name in names if sender.stalled >> index & 1],
     }

@@ -1,72 +1,79 @@
 """A link as the daemon sees it: asked for its capacity as each slot starts."""
 
+from collections.abc import Callable, Iterable
+from typing import Any
+
 import numpy as np
+from prometheus_client.core import Metric
 
 from gateway.config import Config
 from gateway.config.links import BYTES_PER_MEGABIT, MeasuredLink, ReportedLink
-from gateway.links.estimator import Estimator
+from gateway.core.records import NEVER
 from gateway.links.models import capacity_model
 
 _BLOCK_SLOTS = 256
 
 
 class LiveLink:
-    """Figures are in units a slot."""
+    """Figures are in units a slot. Only `metrics` and `describe` are called off the slot loop."""
 
-    peak = capacity = 0.0
-    allowance: float | None = None  # what may be sent in this slot, if that is not `capacity`
+    def __init__(self) -> None:
+        self.peak = self.capacity = 0.0
+        self.allowance: float | None = None  # what may be sent now, if that is not `capacity`
+        self.descriptors: list[int] = []  # `attend` is called when one is readable,
+        self.due_ns = NEVER  # or at this time
 
     def start_slot(self, number: int, now_ns: int) -> None:
         """Set `capacity`, and perhaps `allowance`."""
-        raise NotImplementedError
 
-    def end_slot(self, now_ns: int, was_full: bool) -> tuple[float, bool]:
+    def attend(self, now_ns: int, ready: list[int]) -> bool:
+        """Take in news. Returns whether more may now be sent."""
+        return False
+
+    def flush(self, now_ns: int) -> None:
+        """Its sinks have been given all that there is for now."""
+
+    def end_slot(self, now_ns: int) -> tuple[float, bool]:
         """What the slot could carry, and whether that is only a guess."""
         return self.capacity, False
 
-    def retune(self, config: Config) -> None:
-        """Take up new rates, if it is a link that has to outlive a reload."""
+    def prepare(self, config: Config) -> Callable[[], None]:
+        """Do what is slow in taking up a changed configuration, and return the rest."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """The daemon is stopping, and will send no more."""
+
+    def metrics(self) -> Iterable[Metric]:
+        return ()
+
+    def describe(self) -> dict[str, Any]:
+        """What it adds to the daemon's status."""
+        return {}
 
 
 class Modelled(LiveLink):
     """Follows a model or a trace. Drawing a block ahead keeps numpy out of most slots."""
 
     def __init__(self, config: Config) -> None:
-        self._model = capacity_model(config.link, config.slot_ms)
-        self.peak = self._model.peak
-        self._rng = np.random.default_rng()
-        self._first = 0
+        super().__init__()
+        self._rng, self._first = np.random.default_rng(), 0
         self._block: list[float] = []
+        self.prepare(config)()
+
+    def prepare(self, config: Config) -> Callable[[], None]:
+        model = capacity_model(config.link, config.slot_ms)
+
+        def take_up() -> None:
+            self._model, self.peak, self._block = model, model.peak, []
+
+        return take_up
 
     def start_slot(self, number: int, now_ns: int) -> None:
         if not 0 <= number - self._first < len(self._block):
             self._first = number
             self._block = self._model.draw(number + np.arange(_BLOCK_SLOTS), self._rng).tolist()
         self.capacity = self._block[number - self._first]
-
-
-class Measured(LiveLink):
-    """Its capacity is the estimated rate, and its allowance also answers to what is in flight."""
-
-    def __init__(self, config: Config) -> None:
-        self.peak = capacity_range(config)[1]
-        self._slot_seconds = config.slot_ms / 1000
-        self.estimator = Estimator(self.peak / self._slot_seconds, self._slot_seconds)
-
-    def start_slot(self, number: int, now_ns: int) -> None:
-        self.capacity = self.estimator.rate * self._slot_seconds
-        self.allowance = self.estimator.allowance(now_ns / 1e9)
-
-    def end_slot(self, now_ns: int, was_full: bool) -> tuple[float, bool]:
-        if was_full:
-            self.estimator.note_limited(now_ns / 1e9)
-            return self.allowance or 0.0, False
-        return self.capacity, True
-
-    def retune(self, config: Config) -> None:
-        self.peak = capacity_range(config)[1]
-        self.estimator.max_rate = self.peak / self._slot_seconds
-        self.estimator.rate = min(self.estimator.rate, self.estimator.max_rate)
 
 
 def capacity_range(config: Config) -> tuple[float, float]:

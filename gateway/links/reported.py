@@ -2,9 +2,12 @@
 
 import logging
 import math
-from typing import cast
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, cast
 
 import zmq
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from gateway.config import Config
 from gateway.config.links import BYTES_PER_MEGABIT, ReportedLink
@@ -19,13 +22,25 @@ class Reported(LiveLink):
     """Each message is one number, as text, in the unit of the `min_` and `max_` keys."""
 
     def __init__(self, config: Config, socket: zmq.Socket[bytes]) -> None:
+        super().__init__()
         self.reports = self.bad_reports = 0
         self.stale = True
         self._socket = socket
         self._reported, self._reported_ns = 0.0, -math.inf
-        self.retune(config)
+        self.prepare(config)()
 
-    def retune(self, config: Config) -> None:
+    def prepare(self, config: Config) -> Callable[[], None]:
+        return partial(self._retune, config)
+
+    def metrics(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily("csac_link_report_stale", "1 while at the minimum.", self.stale)
+        yield CounterMetricFamily("csac_link_reports", "Rates reported.", self.reports)
+        yield CounterMetricFamily("csac_link_bad_reports", "Reports ignored.", self.bad_reports)
+
+    def describe(self) -> dict[str, Any]:
+        return {"stale": self.stale}
+
+    def _retune(self, config: Config) -> None:
         self.peak = capacity_range(config)[1]
         self._link, self._slot_seconds = cast(ReportedLink, config.link), config.slot_ms / 1000
 

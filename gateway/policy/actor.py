@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gateway.catalog import digest_of
 from gateway.core.records import Floats
 from gateway.errors import PolicyError
 from gateway.policy.metadata import Metadata, layout
+from gateway.policy.names import digest_of
 
 _FATAL_ONLY = 4  # onnxruntime's errors reach the user as exceptions, so it need not log them too
 

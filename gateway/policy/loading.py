@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gateway.catalog import Candidate, fetch
 from gateway.config import Config
 from gateway.core.records import Floats, Rule
 from gateway.errors import PolicyError
 from gateway.policy.actor import Actor
-from gateway.policy.metadata import Site
+from gateway.policy.metadata import TrainedFor
+from gateway.policy.names import Candidate, fetch
 
 Policy: TypeAlias = Rule | Actor
 
@@ -71,11 +71,11 @@ def policy_name(policy: Policy) -> str:
 
 def drift(config: Config, policy: Policy) -> list[str]:
     """The settings that a policy was trained for, and the site no longer has."""
-    return [] if isinstance(policy, Rule) else policy.metadata.site.drift(Site.of(config))
+    return [] if isinstance(policy, Rule) else policy.metadata.site.drift(TrainedFor.of(config))
 
 
 def _require_fit(config: Config, actor: Actor) -> None:
-    if conflicts := actor.metadata.site.conflicts(Site.of(config)):
+    if conflicts := actor.metadata.site.conflicts(TrainedFor.of(config)):
         raise PolicyError(f"trained for {'; '.join(conflicts)}; retrain it for this site")
 
 

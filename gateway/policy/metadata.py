@@ -31,7 +31,7 @@ class Series(_Part):
     scales: list[Annotated[float, Field(gt=0)]] = Field(min_length=1, max_length=MAX_CLASSES)
 
 
-class SiteClass(_Part):
+class TrainedClass(_Part):
     name: str
     deadline_ms: float | None
     budget: float | None
@@ -46,8 +46,10 @@ class SiteClass(_Part):
             return min(2 * self.budget, 1.0)
         return self.max_missed
 
-    def drift(self, here: "SiteClass") -> list[str]:
-        found = _differences(self, here, [k for k in SiteClass.model_fields if k != "max_missed"])
+    def drift(self, here: "TrainedClass") -> list[str]:
+        found = _differences(
+            self, here, [k for k in TrainedClass.model_fields if k != "max_missed"]
+        )
         was, now = self.allowed_missed, here.allowed_missed
         if was == now or self.max_missed == here.max_missed:  # a default follows `budget`
             return found
@@ -59,25 +61,25 @@ class SiteClass(_Part):
         return found
 
 
-class Site(_Part):
+class TrainedFor(_Part):
     """The settings that a policy was trained for."""
 
     slot_ms: float
     unit: Literal["packets", "bytes"]
     send_early: bool
-    classes: list[SiteClass] = Field(min_length=1, max_length=MAX_CLASSES)
+    classes: list[TrainedClass] = Field(min_length=1, max_length=MAX_CLASSES)
 
     @classmethod
     def of(cls, config: Config) -> Self:
         return cls.model_validate(config, from_attributes=True)
 
-    def conflicts(self, here: "Site") -> list[str]:
+    def conflicts(self, here: "TrainedFor") -> list[str]:
         """Differences that make the policy meaningless at `here`."""
         names = [[each.name for each in site.classes] for site in (self, here)]
         found = [f"classes {names[0]}, not {names[1]}"] if names[0] != names[1] else []
         return found + _differences(self, here, ["slot_ms", "unit"])
 
-    def drift(self, here: "Site") -> list[str]:
+    def drift(self, here: "TrainedFor") -> list[str]:
         """Differences that only make it out of date."""
         found = _differences(self, here, ["send_early"])
         for trained, actual in zip(self.classes, here.classes, strict=True):
@@ -90,7 +92,7 @@ class Metadata(_Part):
     state: list[Series] = Field(min_length=1, max_length=len(Feature))
     beta: float = Field(gt=0, le=50)
     by_claim: bool = False  # see `core.plan.weigh`
-    site: Site
+    site: TrainedFor
     scores: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gateway.config import Config
 from gateway.config.links import BYTES_PER_SECOND, RateUnit, TraceLink
-from gateway.traces import cells
+from gateway.traces import notation
 from gateway.traces.files import (
     MAX_SPAN_SECONDS,
     Unusable,
@@ -107,7 +107,7 @@ def _from_table(
     if blank := np.compress(~known, column.lines).tolist():
         notes.append(f"skipped {describe_rows(blank)} with no rate; the rate before holds")
     # A row with no rate need have no time either: it may be a failed test's message.
-    starts, groups = np.unique(cells.times(table.only(known), time), return_inverse=True)
+    starts, groups = np.unique(notation.times(table.only(known), time), return_inverse=True)
     if len(starts) < 2 or not rates[known].any():
         raise Unusable(f"{column.heading!r} needs rates at two times or more, and not all zero")
     means = np.bincount(groups, rates[known]) / np.bincount(groups)
@@ -151,5 +151,5 @@ def _read_stamps(file: Path) -> NDArray[np.int64]:
     stamps = np.array([int(cell) for cell in column.cells], np.int64)
     if not stamps.any():
         raise Unusable("it has no time after 0 ms, so it gives no rate")
-    cells.check_order(column, stamps / 1000)
+    notation.check_order(column, stamps / 1000)
     return stamps

@@ -9,7 +9,7 @@ import numpy as np
 
 from gateway.config.values import MAX_PACKET_BYTES
 from gateway.core.records import Ints
-from gateway.traces import cells
+from gateway.traces import notation
 from gateway.traces.table import Column, Table, Wanted, read_table, wanted, wanted_time, words
 
 _SIZE = re.compile(
@@ -23,8 +23,8 @@ _MOST_LISTED = 16
 
 @dataclass(frozen=True)
 class PacketTable:
-    seconds: cells.Values
-    sizes: cells.Values
+    seconds: notation.Values
+    sizes: notation.Values
     # Each array has a value for every packet, or -1.
     dscp: list[Ints]
     ports: list[Ints]
@@ -48,7 +48,7 @@ def read_packet_table(file: Path, needs: Needs) -> PacketTable:
         needed.append(Wanted("a 'Port' to split it by", _is_port))
     table = read_table(file, needed)
     column = table.one(size)
-    sizes = cells.numbers(table, column, whole=True)
+    sizes = notation.numbers(table, column, whole=True)
     column.require((sizes >= 0) & (sizes <= MAX_PACKET_BYTES) & (sizes % 1 == 0), "a size in bytes")
     # In a tunnel, the first DSCP is the outer header's, which is the one found in a capture.
     dscp = [_listed(table, each, 63)[0] for each in table.matching(_is_dscp)]
@@ -61,7 +61,7 @@ def read_packet_table(file: Path, needs: Needs) -> PacketTable:
             "those that have a listed port at their other end; export both the source and the "
             "destination port (with tshark, tcp.port and udp.port, without -E occurrence)"
         )
-    return PacketTable(cells.times(table, time), sizes, dscp, ports, warnings)
+    return PacketTable(notation.times(table, time), sizes, dscp, ports, warnings)
 
 
 def _is_size(heading: str) -> bool:
@@ -95,7 +95,7 @@ def _listed(table: Table, column: Column, most: int) -> list[Ints]:
         part = Column(column.heading, column.lines, ["" if place else c for c in column.cells])
         for row, values in lists.items():
             part.cells[row] = values[place].strip() if place < len(values) else ""
-        numbers = np.nan_to_num(cells.numbers(table, part, whole=True), nan=-1)
+        numbers = np.nan_to_num(notation.numbers(table, part, whole=True), nan=-1)
         sound = (numbers >= -1) & (numbers <= most) & (numbers % 1 == 0)
         column.require(sound, f"a whole number in range, up to {most:,}")
         parts.append(numbers.astype(int))

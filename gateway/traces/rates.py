@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from gateway.traces import cells
+from gateway.traces import notation
 from gateway.traces.table import Column, Table
 
 _WITH_UNIT = re.compile(
@@ -13,7 +13,7 @@ _WITH_UNIT = re.compile(
 )
 
 
-def bytes_per_second(table: Table, column: Column, unit: float) -> cells.Values:
+def bytes_per_second(table: Table, column: Column, unit: float) -> notation.Values:
     """NaN for a blank. `unit`, in bytes a second, is that of a cell which names none."""
     bare, units = Column(column.heading, column.lines), np.full(len(column.cells), unit, float)
     for row, cell in enumerate(column.cells):
@@ -23,7 +23,7 @@ def bytes_per_second(table: Table, column: Column, unit: float) -> cells.Values:
             if found["unit"] in ("mb/s", "mB/s"):
                 raise column.fault(row, "could be milli or mega; save plain numbers")
             units[row] = _size(found["prefix"] or "", found["what"])
-    return np.asarray(cells.numbers(table, bare) * units)
+    return np.asarray(notation.numbers(table, bare) * units)
 
 
 def _size(prefix: str, what: str) -> float:

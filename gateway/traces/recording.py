@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 
-from gateway.catalog import RULES, Candidate
 from gateway.config import Config
 from gateway.config.loading import validate
+from gateway.config.rules import RULES
+from gateway.policy.names import Candidate
 from gateway.traces.files import Unusable, kind_of, read_once, reading
 from gateway.traces.formats import name_zip
 

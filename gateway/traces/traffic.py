@@ -89,7 +89,7 @@ def read_traffic(config: Config) -> dict[Path, Split]:
     return splits
 
 
-def review_traffic(config: Config) -> tuple[list[str], list[str]]:
+def check_traffic(config: Config) -> tuple[list[str], list[str]]:
     """What was found in each file, and warnings, a line each."""
     facts, warnings = [], []
     for file, split in read_traffic(config).items():
@@ -106,7 +106,7 @@ def review_traffic(config: Config) -> tuple[list[str], list[str]]:
 
 def describe_traffic(config: Config) -> list[str]:
     """The same, as lines to print."""
-    facts, warnings = review_traffic(config)
+    facts, warnings = check_traffic(config)
     return [*facts, *(f"warning: {each}" for each in warnings)]
 
 

@@ -6,20 +6,20 @@ import math
 import secrets
 from collections import deque
 from dataclasses import dataclass
-from typing import Protocol, cast
+from typing import cast
 
 import zmq
 
 from gateway.config import Config
 from gateway.config.addresses import Endpoint, HostPort
 from gateway.config.values import MIB
-from gateway.core.records import Ints
-from gateway.links.estimator import Estimator
+from gateway.ports.keys import Keys
+from gateway.ports.names import Addresses
+from gateway.ports.sockets import Sockets
+from gateway.store.log import Log
 from gateway.uplink import protocol
 from gateway.uplink.protocol import Ack, Hello, Packets, Piece, Refusal, Refused
-from gateway.wire.keys import Keys
-from gateway.wire.names import Addresses
-from gateway.wire.sockets import Sockets
+from gateway.uplink.rate import Estimator
 
 log = logging.getLogger(__name__)
 
@@ -33,19 +33,11 @@ _POLLIN, _EVENTS = int(zmq.POLLIN), int(zmq.EVENTS)
 
 @dataclass(slots=True)
 class Unacknowledged:
-    message: Packets | Piece
-    units: int
-    arrivals_ns: Ints  # of its packets, or of the one that it is a piece of
-    sent: float = 0.0
-
-
-class Owner(Protocol):
-    """What a class does with its own messages."""
-
-    def acknowledge(self, entry: Unacknowledged, now_ns: int) -> None: ...
-
-    def refresh(self, entries: list[Unacknowledged], now_ns: int) -> None:
-        """Before they are sent again, take out what has expired, leaving `units` at 0 if all."""
+    serial: int
+    channel: int
+    packets: int
+    size: int
+    sent: float
 
 
 class Sender:
@@ -56,7 +48,7 @@ class Sender:
     ) -> None:
         assert config.uplink is not None
         self.estimator = estimator
-        self.owners: list[Owner] = []  # by class
+        self.logs: list[Log] = []  # by class
         self.endpoint = config.uplink.dialled
         self.problem: str | None = "not yet connected"
         self.stalled = 0  # a bit for each class, as the receiver last said
@@ -99,14 +91,13 @@ class Sender:
         self._serial += 1
         return self._serial
 
-    def send(self, entry: Unacknowledged, now_ns: int) -> None:
-        self._entries.append(entry)
-        self.unacknowledged_bytes += len(entry.message.content)
-        if self.problem is None:
-            entry.sent = now_ns / 1e9
-            self._write(entry.message.encode(), entry.sent)
-            if self.estimator:
-                self.estimator.note_sent(entry.sent, entry.units)
+    def send(self, message: Packets | Piece, packets: int, now_ns: int) -> None:
+        size, now = len(message.content), now_ns / 1e9
+        self._entries.append(Unacknowledged(message.serial, message.channel, packets, size, now))
+        self.unacknowledged_bytes += size
+        self._write(message.encode(), now)
+        if self.estimator:
+            self.estimator.note_sent(now, size)
 
     def listen(self, now_ns: int) -> None:
         """Take in what the receiver has said."""
@@ -166,10 +157,10 @@ class Sender:
 
     def _acknowledge(self, ack: Ack, now_ns: int) -> None:
         now, count = now_ns / 1e9, 0
-        while self._entries and self._entries[0].message.serial <= ack.serial:
+        while self._entries and self._entries[0].serial <= ack.serial:
             entry = self._entries.popleft()
-            self.unacknowledged_bytes -= len(entry.message.content)
-            self.owners[entry.message.channel].acknowledge(entry, now_ns)
+            self.unacknowledged_bytes -= entry.size
+            self.logs[entry.channel].acknowledge(entry.packets, now_ns)
             self.round_trip, count = now - entry.sent, count + 1
         self.stalled, self._fruitless = ack.stalled, 0 if count else self._fruitless
         if self.problem is not None:
@@ -179,19 +170,16 @@ class Sender:
             self.estimator.note_acknowledged(now, count)
 
     def _resume(self, now_ns: int) -> None:
-        now, entries = now_ns / 1e9, list(self._entries)
+        now = now_ns / 1e9
         self.problem, self._logged, self.connections = None, "", self.connections + 1
         self.round_trip, self._next_hello = now - self._greeted, math.inf
         log.info("uplink to %s: connected", self.endpoint.address)
         if self.estimator:
             self.estimator.restart(now, self.round_trip)
-        for channel, owner in enumerate(self.owners):
-            owner.refresh([each for each in entries if each.message.channel == channel], now_ns)
+        for each in self.logs:
+            each.rewind()
         self._entries.clear()
         self.unacknowledged_bytes = 0
-        for entry in entries:
-            if entry.units:
-                self.send(entry, now_ns)
 
     def _dial(self) -> None:
         if self._dialled:

@@ -71,7 +71,7 @@ def test_loadgen_offers_the_configured_traffic(site):
 
 def test_the_daemon_imports_nothing_that_only_training_needs():
     code = (
-        "import sys, gateway.daemon.service, gateway.trial.demo, gateway.policy.actor;"
+        "import sys, gateway.daemon.service, gateway.demo.paper, gateway.policy.actor;"
         "print(sorted({'torch', 'onnx', 'training', 'gymnasium'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

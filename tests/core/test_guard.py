@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from gateway import Scheduler, load_config
-from gateway.catalog import Candidate
 from gateway.core import guard
 from gateway.policy.loading import load_policy, prepare
+from gateway.policy.names import Candidate
 from tests.support import policies
 from tests.support.live import ROOT
 from tests.support.sites import BYTES, MS, PACKETS, site

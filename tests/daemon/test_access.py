@@ -7,7 +7,7 @@ import pytest
 import zmq
 from zmq.auth import load_certificate
 
-from gateway.wire.keys import Keys, write_pair
+from gateway.ports.keys import Keys, write_pair
 from tests.support.live import command, free_port, wait_for
 
 

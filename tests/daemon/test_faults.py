@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 import zmq
 
+from gateway.demo.loadgen import generate
 from gateway.errors import GatewayError
-from gateway.trial.loadgen import generate
 from tests.support import policies
 from tests.support.live import free_port, scenario, wait_for
 from tests.support.streams import Stream

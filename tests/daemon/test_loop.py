@@ -8,12 +8,10 @@ import pytest
 
 from gateway import Scheduler, load_config
 from gateway.daemon import loop as loop_module
-from gateway.daemon.lane import open_lanes
-from gateway.daemon.loop import SlotLoop
-from gateway.links.live import LiveLink
-from gateway.wire.keys import Keys
-from gateway.wire.monitor import Monitor
-from gateway.wire.sockets import Sockets
+from gateway.daemon.wiring import build_loop
+from gateway.ports.keys import Keys
+from gateway.ports.monitor import Monitor
+from gateway.ports.sockets import Sockets
 from tests.support.live import scenario, wait_for
 from training.simulation.conditions import Block, Conditions
 from training.simulation.simulator import Simulator
@@ -29,14 +27,13 @@ class Script:
         self.scheduler = Scheduler(config)
         sockets = stack.enter_context(Sockets(config))
         monitor = Monitor(config, Keys(), sockets)
-        lanes = open_lanes(self.scheduler, monitor, 10**6)
+        self.loop = build_loop(self.scheduler, monitor, sockets)
+        routes, link = self.loop.routes, self.loop.link
         stack.enter_context(monitor.on_duty())
-        link = LiveLink()
         link.start_slot = lambda slot, _: setattr(link, "capacity", float(capacities[slot]))
-        self.loop = SlotLoop(self.scheduler, link, lanes)
-        self.producers = [gateway.producer(lane.index) for lane in lanes]
-        self.consumers = [gateway.consumer(lane.index, rcvhwm=0) for lane in lanes]
-        wait_for(lambda: all(lane.egress.is_ready() for lane in lanes))
+        self.producers = [gateway.producer(route.index) for route in routes]
+        self.consumers = [gateway.consumer(route.index, rcvhwm=0) for route in routes]
+        wait_for(lambda: all(route.sink.is_ready() for route in routes))
         self.now_ns, self._events = ORIGIN_NS, []
         monkeypatch.setattr(loop_module, "monotonic_ns", lambda: self.now_ns)
         monkeypatch.setattr(loop_module, "time", SimpleNamespace(sleep=lambda _: None))
@@ -55,7 +52,7 @@ class Script:
         if index is None:
             return []
         self.producers[index].send(bytes(200))
-        ingress = self.loop.lanes[index].ingress
+        ingress = self.loop.routes[index].source
         assert ingress.socket.poll(60_000)
         return [ingress.descriptor]
 

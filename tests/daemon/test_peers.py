@@ -13,7 +13,7 @@ import pytest
 import zmq
 
 from gateway import Consumer, Producer
-from gateway.wire.listener import set_filter
+from gateway.ports.listener import set_filter
 from tests.support.live import free_port, wait_for
 
 BLOCKED = {"when_full": "block", "buffer_packets": 100}

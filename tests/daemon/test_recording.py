@@ -3,11 +3,11 @@ import json
 import numpy as np
 import pytest
 
-from gateway.catalog import SHIPPED
+from gateway.policy.names import SHIPPED
 from tests.support.live import scenario, wait_for
 from training.evaluation.scoring import contenders, score
 from training.evaluation.trial import Trial
-from training.simulation.site import describe_inputs, replaying
+from training.simulation.inputs import describe_inputs, replaying
 
 
 def test_replaying_a_recording_gives_the_daemons_own_results(site):

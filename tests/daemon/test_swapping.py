@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway import control
+from gateway.daemon import control_client
 from gateway.errors import GatewayError
 from tests.support import policies
 from tests.support.live import wait_for
@@ -162,7 +162,7 @@ def test_a_refused_reload_names_the_cause_and_changes_nothing(site):
     first["budget"] = 7
     gateway.save()
     assert gateway.command("reload").returncode == 2
-    assert control.request(gateway.file, "status")["policy"]["name"] == "strict"
+    assert control_client.request(gateway.file, "status")["policy"]["name"] == "strict"
     scrape = gateway.scrape()
     assert (scrape("deadline_seconds"), scrape("reload_refusals_total")) == (0.01, 3)
 

@@ -13,8 +13,8 @@ import pytest
 import yaml
 
 from gateway import load_config
+from gateway.config.locations import SERVICE_CONFIG, state_dir
 from gateway.policy.loading import load_policy
-from gateway.site import SERVICE_CONFIG, state_dir
 from tests.support import policies
 from tests.support.live import GATEWAY, ROOT, command, wait_for
 

@@ -5,11 +5,11 @@ from gateway.config import load_config
 from gateway.core.records import Rule
 from gateway.errors import GatewayError
 from training.commands.display import verdict
-from training.evaluation.acceptance import Standard, require_feasible
+from training.evaluation.acceptance import Baselines, require_feasible
 from training.evaluation.confidence import Spread
 from training.evaluation.trial import Trial
 from training.simulation.conditions import Conditions
-from training.simulation.site import simulated
+from training.simulation.inputs import simulated
 
 
 @pytest.mark.parametrize(("cluster", "rate"), [(1, 0.01), (20, 0.01), (8, 0.0002)])
@@ -33,12 +33,12 @@ def test_no_violations_still_give_a_bound_above_zero():
 
 
 def test_only_rules_that_pass_are_credited(scenario):
-    standard = Standard(simulated(scenario("three-budgets"), guard=False), Trial(16, 1_000, 0))
-    edf, strict, dynamic = (standard.rules[each] for each in (Rule.EDF, Rule.STRICT, Rule.DYNAMIC))
-    assert standard.best_rule == Rule.EDF
-    assert "edf is as good or better" in verdict(standard, edf, "csac")
-    assert "a copy of strict" in verdict(standard, strict, "strict")
-    failed = verdict(standard, dynamic, "csac")
+    baselines = Baselines(simulated(scenario("three-budgets"), guard=False), Trial(16, 1_000, 0))
+    edf, strict, dynamic = (baselines.rules[each] for each in (Rule.EDF, Rule.STRICT, Rule.DYNAMIC))
+    assert baselines.best_rule == Rule.EDF
+    assert "edf is as good or better" in verdict(baselines, edf, "csac")
+    assert "a copy of strict" in verdict(baselines, strict, "strict")
+    failed = verdict(baselines, dynamic, "csac")
     assert "fails" in failed
     assert "alarm's violation rate is" in failed
     assert "of alarm's packets are late or dropped, where 1.00% is allowed" in failed
@@ -51,23 +51,23 @@ def test_a_class_may_miss_only_its_max_missed_whatever_strict_does(write_site, p
         return load_config(write_site(f"deadline_ms = 20\n{keys}\n{burst}"))
 
     trial = Trial(8, 100, 0)
-    assert Standard(site(promise), trial).best_rule is None
+    assert Baselines(site(promise), trial).best_rule is None
     with pytest.raises(GatewayError, match=r"c0 cannot keep its max_missed .* 50.00% .* buffer"):
         require_feasible(site(promise), trial)
-    assert Standard(site("max_missed = 0.5"), trial).best_rule == Rule.STRICT
+    assert Baselines(site("max_missed = 0.5"), trial).best_rule == Rule.STRICT
     require_feasible(site("max_missed = 0.5"), trial)
 
 
 def test_packets_that_are_still_waiting_count_as_missed(write_site):
     starved = "deadline_ms = 20\nmax_missed = 0.01\nbuffer_packets = 10_000"
     config = load_config(write_site("", starved, link='source = "fixed", rate_pps = 100'))
-    standard = Standard(simulated(config, guard=False), Trial(8, 100, 0))
-    result = standard.rules[Rule.STRICT]
+    baselines = Baselines(simulated(config, guard=False), Trial(8, 100, 0))
+    result = baselines.rules[Rule.STRICT]
     waiting = result.classes[1]
     assert waiting.sent == waiting.dropped == 0
     assert result.misses[:, 1].sum() == waiting.missed > 0.9 * waiting.received
     assert waiting.oldest_wait_ms > 900
-    assert "of c1's packets" in standard.faults(result)[0].reason
+    assert "of c1's packets" in baselines.faults(result)[0].reason
 
 
 def test_learning_and_judging_see_different_blocks_of_a_trace(write_site, tmp_path):

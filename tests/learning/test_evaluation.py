@@ -2,14 +2,14 @@ import tracemalloc
 
 import pytest
 
-from gateway.catalog import SHIPPED
 from gateway.config import load_config
 from gateway.core.records import Rule
 from gateway.policy.loading import load_policy
-from gateway.policy.metadata import Site
+from gateway.policy.metadata import TrainedFor
+from gateway.policy.names import SHIPPED
 from training.evaluation.scoring import EVERY_RULE, score
 from training.evaluation.trial import Trial
-from training.simulation.site import simulated
+from training.simulation.inputs import simulated
 
 # From an independent per-packet simulation of paper.toml: 4,000 episodes of 200 slots, no guard.
 # Alarm violations, control violations and loss, each with about four standard errors of its
@@ -40,7 +40,11 @@ def test_shipped_policies_keep_their_budgets_unguarded(scenario, name, alarm_rat
     assert all(each.violation_rate <= each.budget for each in result.classes if each.budget)
     assert result.classes[0].violation_rate <= alarm_rate
     assert result.loss <= loss
-    assert actor.metadata.site == Site.of(config) == Site.of(load_config(SHIPPED / f"{name}.toml"))
+    assert (
+        actor.metadata.site
+        == TrainedFor.of(config)
+        == TrainedFor.of(load_config(SHIPPED / f"{name}.toml"))
+    )
 
 
 def test_every_policy_gets_the_same_traffic_and_accounts_for_it(scenario):

@@ -4,7 +4,7 @@ import pytest
 
 from gateway.config import load_config
 from gateway.core.records import Rule
-from training.plan import plan_training
+from training.recipe import make_recipe
 from training.trainer import train
 
 # Each class offers all that the link can carry, so whatever one sends, the other loses.
@@ -16,7 +16,7 @@ BRIEF = {"steps": 150, "environments": 32, "episode_slots": 100, "batch_size": 6
 def learn(write_site):
     def on(*classes, **keys):
         file = write_site(*classes, link=LINK, imitation_steps=0, **BRIEF | keys)
-        return train(plan_training(load_config(file), seed=0))
+        return train(make_recipe(load_config(file), seed=0))
 
     return on
 
@@ -24,8 +24,8 @@ def learn(write_site):
 def test_it_learns_which_class_is_dear(learn):
     """Both runs start from the same network, so a lucky start cannot win them both."""
     first, second = learn("weight = 10", ""), learn("", "weight = 10")
-    best = first.standard.rules[Rule.STRICT].loss
-    assert first.standard.rules[Rule.STATIC].loss > 4 * best
+    best = first.baselines.rules[Rule.STRICT].loss
+    assert first.baselines.rules[Rule.STATIC].loss > 4 * best
     assert max(first.score.loss, second.score.loss) < 1.5 * best
 
 
@@ -38,5 +38,5 @@ def test_its_multiplier_makes_it_keep_max_missed_at_a_cost_in_loss(learn):
         multiplier_rate=0.1,
         steps=300,
     )
-    assert not trained.standard.rules[Rule.STRICT].classes[1].keeps_budget
+    assert not trained.baselines.rules[Rule.STRICT].classes[1].keeps_budget
     assert trained.score.classes[1].keeps_budget

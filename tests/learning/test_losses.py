@@ -11,9 +11,9 @@ from training.csac.multipliers import Multipliers, next_multipliers
 from training.csac.networks import Stack, allocate, squash
 from training.settings import Settings
 from training.simulation.conditions import Conditions
+from training.simulation.inputs import simulated
 from training.simulation.kernels import OUTCOME
 from training.simulation.simulator import Simulator
-from training.simulation.site import simulated
 
 
 def test_critic_loss_sums_each_critics_mean_squared_residual():

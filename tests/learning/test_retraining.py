@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from gateway.catalog import Candidate
 from gateway.config import load_config
 from gateway.core.records import Rule
+from gateway.policy.names import Candidate
 from tests.support.live import wait_for
 from tests.support.recordings import record
 from training.evaluation.trial import Trial
 from training.retraining import Retraining
-from training.simulation.site import replaying
+from training.simulation.inputs import replaying
 
 # The link cannot carry both classes, and a drop from the second costs a hundredth as much.
 UNEQUAL = "deadline_ms = 50\nbudget = 0.1\nweight = 100", ""
@@ -48,7 +48,7 @@ def test_a_candidate_that_loses_less_but_breaks_a_budget_is_refused(scenario, tm
     retraining = Retraining(config, record(config, tmp_path / "day.npz", 60_000), seed=0)
 
     def decide(rule):
-        return retraining.decide(rule, retraining.standard.rules[rule])
+        return retraining.decide(rule, retraining.baselines.rules[rule])
 
     assert decide(Rule.HEADROOM).accepted
     assert not decide(Rule.DYNAMIC).accepted
@@ -59,7 +59,7 @@ def test_keeping_a_budget_that_was_broken_is_worth_more_loss(scenario, tmp_path)
     config = scenario("paper").model_copy(update={"guard": False})
     file = record(config, tmp_path / "day.npz", 20_000, Candidate("dynamic"))
     retraining = Retraining(config, file, seed=0)
-    decision = retraining.decide(Rule.STRICT, retraining.standard.rules[Rule.STRICT])
+    decision = retraining.decide(Rule.STRICT, retraining.baselines.rules[Rule.STRICT])
     assert (decision.accepted, "leaves alarm a violation rate" in decision.reason) == (True, True)
 
 
@@ -68,7 +68,7 @@ def test_keeping_a_max_missed_that_was_broken_is_reason_enough(write_site, tmp_p
     config = load_config(file).model_copy(update={"guard": False})
     recording = record(config, tmp_path / "day.npz", 6_000, Candidate("static"))
     retraining = Retraining(config, recording, seed=0)
-    decision = retraining.decide(Rule.STRICT, retraining.standard.rules[Rule.STRICT])
+    decision = retraining.decide(Rule.STRICT, retraining.baselines.rules[Rule.STRICT])
     assert (decision.accepted, "of c0's packets late or dropped" in decision.reason) == (True, True)
 
 

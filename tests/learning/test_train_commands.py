@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 import gateway.config
-from gateway.catalog import RULES, SHIPPED
 from gateway.config import load_config
+from gateway.config.rules import RULES
 from gateway.policy.loading import load_policy
+from gateway.policy.names import SHIPPED
 
 PAPER = SHIPPED / "paper.toml"
 EXTRA = ["torch", "onnx", "gymnasium"]

@@ -16,14 +16,14 @@ from training.evaluation.scoring import score
 from training.evaluation.trial import Trial
 from training.export import export
 from training.imitation import imitate
-from training.plan import plan_training
+from training.recipe import make_recipe
 from training.settings import Settings, read_settings
 
 BUDGET = "deadline_ms = 30\nbudget = 0.2"
 
 
 def train(config, seed):
-    return trainer.train(plan_training(config, seed))
+    return trainer.train(make_recipe(config, seed))
 
 
 @pytest.fixture(autouse=True)

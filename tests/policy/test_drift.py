@@ -2,18 +2,18 @@
 
 import pytest
 
-from gateway.policy.metadata import Site
+from gateway.policy.metadata import TrainedFor
 from tests.support.sites import site
 
 BUDGET = {"budget": 0.01}
 
 
 def drift(trained, here, has_key):
-    was, now = (Site.of(site({"deadline_ms": 50, **keys})) for keys in (trained, here))
+    was, now = (TrainedFor.of(site({"deadline_ms": 50, **keys})) for keys in (trained, here))
     fields = was.model_dump()
     if not has_key:
         del fields["classes"][0]["max_missed"]
-    return Site.model_validate(fields).drift(now)
+    return TrainedFor.model_validate(fields).drift(now)
 
 
 @pytest.mark.parametrize(

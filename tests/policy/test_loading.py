@@ -5,11 +5,11 @@ import pytest
 from onnx import numpy_helper
 
 from gateway import Scheduler, load_config
-from gateway.catalog import MAX_POLICY_BYTES, SHIPPED, Candidate, fetch
 from gateway.core.records import Rule
 from gateway.errors import PolicyError
 from gateway.policy.loading import prepare
 from gateway.policy.metadata import KEY, Metadata
+from gateway.policy.names import MAX_POLICY_BYTES, SHIPPED, Candidate, fetch
 from tests.support import policies
 from tests.support.sites import BYTES, MS, site
 

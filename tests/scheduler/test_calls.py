@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gateway import Scheduler
-from gateway.catalog import RULES
+from gateway.config.rules import RULES
 from gateway.core.records import Drop
 from gateway.errors import PolicyError
 from tests.support.sites import BYTES, MS, PACKETS, site

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gateway import Scheduler
-from gateway.catalog import RULES
+from gateway.config.rules import RULES
 from tests.support.sites import BYTES, MS, site
 
 
@@ -55,6 +55,8 @@ def test_pieces_add_up_to_whole_packets_and_never_overdraw_by_more_than_one(rule
         core = scheduler.snapshot()[0]
         queues, totals = core["queues"], core["queues"]["totals"]
         assert core["left"] > -1_000
-        assert (queues["units"] + queues["paid"] == queues["bytes"] + 30 * queues["packets"]).all()
+        assert (
+            queues["units"] + queues["offset"] == queues["bytes"] + 30 * queues["packets"]
+        ).all()
         whole = totals["sent_bytes"] + 30 * totals["sent"]
-        assert (totals["quota_units"] == whole + queues["paid"]).all()
+        assert (totals["quota_units"] == whole + queues["offset"]).all()

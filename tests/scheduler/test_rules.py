@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gateway import Scheduler
-from gateway.catalog import RULES
+from gateway.config.rules import RULES
 from gateway.core.records import Rule
 from tests.support.sites import BYTES, MS, PACKETS, site
 from tests.support.slots import SLOT, deficits, holding, saturate, serve

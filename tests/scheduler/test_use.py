@@ -3,7 +3,7 @@
 import pytest
 
 from gateway import Scheduler
-from gateway.catalog import RULES
+from gateway.config.rules import RULES
 from gateway.core.records import Rule
 from gateway.errors import PolicyError
 from gateway.policy.actor import Actor

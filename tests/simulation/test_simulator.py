@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from gateway import Scheduler
-from gateway.catalog import RULES
+from gateway.config.rules import RULES
 from gateway.core import state
 from gateway.core.records import Rule
 from gateway.errors import PolicyError
 from gateway.policy.actor import Actor
-from gateway.policy.metadata import FeatureName, Series, Site, layout
-from gateway.report import summarise
+from gateway.policy.metadata import FeatureName, Series, TrainedFor, layout
+from gateway.scheduler.report import summarise
 from tests.support.replay import Replay
 from tests.support.sites import BYTES, PACKETS, site
 from training.simulation.conditions import Conditions
@@ -38,7 +38,7 @@ class LinearActor(Actor):
 
     def __init__(self, config):
         self.inputs = INPUTS
-        self.metadata = SimpleNamespace(by_claim=False, beta=5.0, site=Site.of(config))
+        self.metadata = SimpleNamespace(by_claim=False, beta=5.0, site=TrainedFor.of(config))
         self._matrix = np.random.default_rng(0).normal(0, 0.5, (len(INPUTS), 3)).astype(np.float32)
 
     def act(self, states):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gateway.errors import ConfigError
-from gateway.traffic import require_traffic, sources
+from gateway.traces.arrivals import require_traffic, sources
 from tests.support.sites import site
 from training.simulation.conditions import Conditions
 

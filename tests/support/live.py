@@ -16,7 +16,8 @@ import tomli_w
 import zmq
 from prometheus_client.parser import text_string_to_metric_families
 
-from gateway import control, load_config
+from gateway import load_config
+from gateway.daemon import control_client
 
 ROOT = Path(__file__).parents[2]
 GATEWAY = str(Path(sys.executable).with_name("csac-gateway"))
@@ -162,14 +163,14 @@ class Site:
         return command(name, self.file, *arguments)
 
     def status(self):
-        return control.request(self.file, "status")
+        return control_client.request(self.file, "status")
 
     def swap(self, content, name="made"):
-        return control.request(self.file, "swap", content, name=name)
+        return control_client.request(self.file, "swap", content, name=name)
 
     def reload(self):
         self.save()
-        return control.request(self.file, "reload")
+        return control_client.request(self.file, "reload")
 
     def restart(self):
         assert self.stop() == 0
@@ -226,5 +227,5 @@ class Site:
         assert self.process.poll() is None, self.log
         try:
             return self.status()
-        except control.NotRunning:
+        except control_client.NotRunning:
             return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gateway.links.estimator import Estimator
+from gateway.uplink.rate import Estimator
 
 MEGABIT = 125_000
 SLOT, TICK = 0.01, 0.001

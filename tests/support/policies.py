@@ -5,7 +5,7 @@ import json
 import onnx.parser
 from onnx import helper
 
-from gateway.policy.metadata import KEY, Metadata, Series, Site
+from gateway.policy.metadata import KEY, Metadata, Series, TrainedFor
 
 # Each is the body of a graph from `state` to `action`, given `zeros` in the shape of an action.
 CONSTANT = "bias = Constant<value_floats = {values}>()  action = Add(zeros, bias)"
@@ -42,7 +42,7 @@ def build(config, body=CONSTANT, window=1, scale=1_000.0, **fields):
     metadata = Metadata(
         state=[Series(feature="backlog", window=window, scales=[scale] * classes)],
         beta=10,
-        site=Site.of(config),
+        site=TrainedFor.of(config),
     )
     values = [float(each) for each in fields.pop("values", [0] * classes)]
     model = onnx.parser.parse_model(f"""

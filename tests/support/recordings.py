@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gateway.catalog import Candidate
+from gateway.policy.names import Candidate
 from gateway.traces.recording import Header, Recording, pack
 from training.simulation.conditions import Conditions
 

@@ -13,7 +13,7 @@ from gateway.traces.traffic import read_traffic
 from tests.support.recordings import record
 from tests.support.sites import MS, site
 from training.simulation.conditions import Conditions
-from training.simulation.site import describe_inputs, replaying, simulated
+from training.simulation.inputs import describe_inputs, replaying, simulated
 
 TRAFFIC = {"traffic": {"model": "poisson", "rate_pps": 500}}
 UNIFORM = {"source": "uniform", "min_pps": 100, "max_pps": 2_000}

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from gateway.review import review
+from gateway.daemon.preflight import check_gateway
 from gateway.traces.traffic import describe_traffic
 from tests.support.recordings import record
 from tests.support.sites import site
 from tests.traces.test_traffic import naming, pcap, udp
-from training.simulation.site import describe_inputs, replaying
+from training.simulation.inputs import describe_inputs, replaying
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ from training.simulation.site import describe_inputs, replaying
 )
 def test_a_class_that_gets_nothing_is_warned_of(saved, content, claims, words):
     config = naming(saved(content), *claims)
-    (warning,) = (each for each in review(config, "edf")[1] if words in each)
+    (warning,) = (each for each in check_gateway(config, "edf")[1] if words in each)
     assert f"warning: {warning}" in describe_traffic(config)
     assert f"warning: {warning}" in describe_inputs(config)
 
@@ -42,5 +42,5 @@ def test_so_is_one_that_was_silent_in_a_recording(tmp_path):
 def test_rows_with_no_rate_are_counted(saved):
     file = saved("time,rate\n0,8\nTest failed\n2,\n3,8\n")
     config = site({}, link={"source": "trace", "file": str(file), "column": "rate", "unit": "Mbps"})
-    for lines in review(config, "edf")[0], describe_inputs(config):
+    for lines in check_gateway(config, "edf")[0], describe_inputs(config):
         assert "trace: skipped 2 rows (the first at line 3) with no rate" in "\n".join(lines)

@@ -1,6 +1,6 @@
 """`csac-train`. Each command imports what it needs as it runs, so that help appears at once."""
 
-from gateway import terminal
+from gateway.system import terminal
 from training.commands.evaluate import evaluate
 from training.commands.retrain import retrain
 from training.commands.train import train

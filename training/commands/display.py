@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from gateway import terminal
 from gateway.config import Config
-from gateway.report import ClassReport
-from gateway.terminal import percent
-from training.evaluation.acceptance import AS_GOOD, Standard
+from gateway.scheduler.report import ClassReport
+from gateway.system import terminal
+from gateway.system.terminal import percent
+from training.evaluation.acceptance import AS_GOOD, Baselines
 from training.evaluation.confidence import Bounds
 from training.evaluation.scoring import Score
 from training.evaluation.trial import Trial
-from training.simulation.site import has_traces
+from training.simulation.inputs import has_traces
 
 _HEADINGS = [
     "policy",
@@ -82,16 +82,16 @@ def print_scores(config: Config, trial: Trial, scores: list[Score]) -> None:
     console.print("missed: packets late or dropped. max: max_missed. !: over its limit.")
 
 
-def verdict(standard: Standard, policy: Score, method: str) -> str:
+def verdict(baselines: Baselines, policy: Score, method: str) -> str:
     """Whether a trained policy passes, and what it gains over the best rule that does."""
-    faults, rule = standard.faults(policy), standard.best_rule
+    faults, rule = baselines.faults(policy), baselines.best_rule
     lines = [f"The policy {'fails' if faults else 'passes'}, with loss {policy.loss:.3f}."]
     lines += [f"  {each.reason}." for each in faults]
     if method != "csac":
         lines.append(f"CSAC found nothing better than a rule, so the policy is a copy of {method}.")
     if rule is None:
         return "\n".join([*lines, "No rule passes."])
-    best = standard.rules[rule]
+    best = baselines.rules[rule]
     if faults or best.loss <= policy.loss * AS_GOOD:
         lines.append(f"The rule {best.name} is as good or better, with loss {best.loss:.3f}.")
     else:

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from gateway import terminal
 from gateway.commands.arguments import AsJson, ConfigFile
 from gateway.errors import ConfigError
-from gateway.files import check_output, write_atomically
+from gateway.system import terminal
+from gateway.system.files import check_output, write_atomically
 from training.commands.shared import RecordingFile, Seed, require_extra
 
 
@@ -49,7 +49,7 @@ def evaluate(
     from training.evaluation import scoring
     from training.evaluation.bursts import Burst
     from training.evaluation.trial import Trial
-    from training.simulation.site import describe_inputs, replaying, simulated
+    from training.simulation.inputs import describe_inputs, replaying, simulated
 
     config = load_config(file)
     config = simulated(replaying(config, recording) if recording else config, guard=not no_guard)

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway import control, terminal
 from gateway.commands.arguments import Minutes
+from gateway.config.locations import SERVICE_CONFIG
+from gateway.daemon import control_client
 from gateway.errors import GatewayError
-from gateway.files import check_output, write_atomically
-from gateway.site import SERVICE_CONFIG
+from gateway.system import terminal
+from gateway.system.files import check_output, write_atomically
 from training.commands.shared import (
     RecordingFile,
     Seed,
@@ -57,7 +58,9 @@ def retrain(
     with tempfile.TemporaryDirectory() as folder:
         if not recording:
             recording = Path(folder, "history")
-            recording.write_bytes(control.request(site, "record", minutes=minutes)["content"])
+            recording.write_bytes(
+                control_client.request(site, "record", minutes=minutes)["content"]
+            )
         retraining = Retraining(config, recording, seed)
         if swap:
             _require_still_in_service(site, retraining)
@@ -67,7 +70,7 @@ def retrain(
         print(f"Wrote {output}.")
     if candidate and swap:
         _require_still_in_service(site, retraining)
-        control.request(site, "swap", candidate.content, name=candidate.name)
+        control_client.request(site, "swap", candidate.content, name=candidate.name)
         print(f"Policy {candidate.name} is in service; `csac-gateway rollback` undoes that.")
     if candidate and not (output or swap):
         print("It was not kept: add -o FILE or --swap.")
@@ -76,25 +79,25 @@ def retrain(
 def _contest(retraining: "Retraining", name: str) -> "Actor | None":
     """Train a candidate, and show how it does. Returns it only if it is accepted."""
     from training.commands import display
-    from training.simulation.site import describe_inputs
+    from training.simulation.inputs import describe_inputs
 
-    standard = retraining.standard
-    inputs = describe_inputs(standard.config)
+    baselines = retraining.baselines
+    inputs = describe_inputs(baselines.config)
     if decision := retraining.foregone():
         print(*inputs, f"Nothing better: {decision.reason}.", sep="\n")
         return None
     terminal.remark([f"Learning from {retraining.recording.seconds:,.0f} s of history."])
-    trained = train_with_progress(retraining.plan, name)
+    trained = train_with_progress(retraining.recipe, name)
     decision = retraining.decide(trained.actor, trained.score)
-    scores = [trained.score, retraining.incumbent, *standard.rules.values()]
-    display.print_scores(standard.config, standard.trial, scores)
-    print("", *inputs, "", display.verdict(standard, trained.score, trained.method), sep="\n")
+    scores = [trained.score, retraining.incumbent, *baselines.rules.values()]
+    display.print_scores(baselines.config, baselines.trial, scores)
+    print("", *inputs, "", display.verdict(baselines, trained.score, trained.method), sep="\n")
     print(f"{'Accepted' if decision.accepted else 'Nothing better'}: {decision.reason}.")
     return trained.actor if decision.accepted else None
 
 
 def _require_still_in_service(site: Path, retraining: "Retraining") -> None:
-    now, then = control.request(site, "status")["policy"], retraining.recording.policy
+    now, then = control_client.request(site, "status")["policy"], retraining.recording.policy
     if (now["digest"] or now["name"]) != (then.digest or then.name):
         raise GatewayError(
             f"not swapping: the recording has {then.name} in service, but the gateway now runs "

@@ -9,7 +9,7 @@ import typer
 from gateway.errors import GatewayError
 
 if TYPE_CHECKING:
-    from training.plan import Plan
+    from training.recipe import Recipe
     from training.trainer import Trained
 
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same result.")]
@@ -30,14 +30,14 @@ def require_extra(purpose: str, *modules: str) -> None:
         )
 
 
-def train_with_progress(plan: "Plan", name: str) -> "Trained":
+def train_with_progress(recipe: "Recipe", name: str) -> "Trained":
     from training import trainer
     from training.commands import display
 
-    with display.progress("training", plan.task.settings.steps, log=True) as bar:
+    with display.progress("training", recipe.task.settings.steps, log=True) as bar:
 
         def on_step(best: trainer.Checkpoint | None) -> None:
             state = ", not passing" if best and best.rank[0] else ""
             bar.advance(1, f"best so far: loss {best.validation.loss:.2f}{state}" if best else "")
 
-        return trainer.train(plan, name, on_step)
+        return trainer.train(recipe, name, on_step)

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from gateway import terminal
 from gateway.commands.arguments import ConfigFile
 from gateway.errors import GatewayError
-from gateway.files import check_output, write_atomically
+from gateway.system import terminal
+from gateway.system.files import check_output, write_atomically
 from training.commands.shared import Seed, require_extra, train_with_progress
 
 
@@ -22,23 +22,25 @@ def train(
     """Train a policy for a site, show it beside every rule, and write it if it passes."""
     from gateway.config import load_config
     from training.commands import display
-    from training.plan import plan_training
-    from training.simulation.site import describe_inputs
+    from training.recipe import make_recipe
+    from training.simulation.inputs import describe_inputs
 
     config = load_config(file)
     check_output(output, file, *config.trace_files)
     require_extra("training", "torch", "onnx")
-    plan = plan_training(config, seed)
-    terminal.remark(describe_inputs(plan.task.config))
-    trained = train_with_progress(plan, output.stem)
+    recipe = make_recipe(config, seed)
+    terminal.remark(describe_inputs(recipe.task.config))
+    trained = train_with_progress(recipe, output.stem)
     from training.curves import as_csv
 
     curves = output.with_name(f"{output.stem}.curves.csv")
-    write_atomically(curves, as_csv(plan.task, trained.curve))
-    standard = trained.standard
-    display.print_scores(standard.config, standard.trial, [trained.score, *standard.rules.values()])
-    print(f"\n{display.verdict(standard, trained.score, trained.method)}")
-    if standard.faults(trained.score):
+    write_atomically(curves, as_csv(recipe.task, trained.curve))
+    baselines = trained.baselines
+    display.print_scores(
+        baselines.config, baselines.trial, [trained.score, *baselines.rules.values()]
+    )
+    print(f"\n{display.verdict(baselines, trained.score, trained.method)}")
+    if baselines.faults(trained.score):
         raise GatewayError(f"the policy did not pass, so {output} was not written; see {curves}")
     write_atomically(output, trained.actor.content)
     print(f"Wrote {output}, and its learning curves to {curves}.")

@@ -6,10 +6,10 @@ from numpy.typing import NDArray
 from gateway.config import ClassConfig, Config
 from gateway.core.records import Floats, Records
 from gateway.links.models import capacity_model
-from gateway.policy.metadata import FeatureName, Metadata, Series, Site, layout
-from gateway.traffic import Profile, profiles, require_traffic
+from gateway.policy.metadata import FeatureName, Metadata, Series, TrainedFor, layout
+from gateway.traces.arrivals import Profile, profiles, require_traffic
 from training.settings import Settings
-from training.simulation.site import simulated
+from training.simulation.inputs import simulated
 
 
 class Task:
@@ -25,7 +25,7 @@ class Task:
             for feature in settings.features
         ]
         self.metadata = Metadata(
-            state=state, beta=settings.beta, by_claim=settings.by_claim, site=Site.of(config)
+            state=state, beta=settings.beta, by_claim=settings.by_claim, site=TrainedFor.of(config)
         )
         self.inputs = layout(state)
         classes = config.classes

@@ -7,7 +7,7 @@ from gateway.config import Config
 from gateway.core.records import Rule
 from gateway.errors import GatewayError
 from gateway.policy.loading import Policy
-from gateway.terminal import percent
+from gateway.system.terminal import percent
 from training.evaluation.confidence import least_mean
 from training.evaluation.scoring import EVERY_RULE, Score, score
 from training.evaluation.trial import Trial
@@ -21,7 +21,7 @@ class Fault:
     excess: float  # in rate, beyond what was allowed
 
 
-class Standard:
+class Baselines:
     """The rules' scores on a trial, and the bar that a policy has to clear there."""
 
     def __init__(self, config: Config, trial: Trial) -> None:

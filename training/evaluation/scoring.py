@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gateway.config import Config
 from gateway.core.records import CORE, TOTALS, Ints, Records, Rule
 from gateway.policy.loading import Policy, load_policy, policy_name, prepare
-from gateway.report import ClassReport, summarise
+from gateway.scheduler.report import ClassReport, summarise
 from gateway.traces.recording import read_recording
 from training.evaluation.confidence import Bounds, Spread
 from training.evaluation.trial import Trial

@@ -8,8 +8,8 @@ import numpy as np
 
 from gateway.config import Config
 from training.simulation.conditions import Conditions, Part
+from training.simulation.inputs import has_traces
 from training.simulation.simulator import runs_that_fit
-from training.simulation.site import has_traces
 
 _MOST_RUNS = 500
 

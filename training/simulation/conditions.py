@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gateway.config import Config
 from gateway.core.records import Ints
 from gateway.links.models import capacity_model
-from gateway.traffic import Loads, require_traffic, sources
+from gateway.traces.arrivals import Loads, require_traffic, sources
 
 # Of each trace: the whole, or every other block. Learning sees odd blocks, and is judged on even.
 Part = Literal["whole", "odd", "even"]

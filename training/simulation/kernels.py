@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gateway.core import plan, queues, slot
 from gateway.core.records import Core, Flags, Floats, Ints, Queue, Records, Ring
-from gateway.jit import kernel
+from gateway.system.jit import kernel
 
 # What happened to one class in one slot.
 OUTCOME = np.dtype(

@@ -1,0 +1,81 @@
+"""A plan in the making: packets are added to it from the head of each queue.
+
+A packet may be added while any of the slot is unplanned, even if it does not fit. So the link is
+overdrawn by one packet at most, and a packet larger than a slot still leaves. Where packets may be
+split, they are added a piece at a time, and `plan.offset` is how far into one the plan has reached.
+"""
+
+from gateway.core.queues import cost, place
+from gateway.core.records import Core, Queue, Ring
+from gateway.system.jit import kernel
+
+
+@kernel
+def clear(core: Core) -> None:
+    """Start again from an empty plan."""
+    core.unplanned = core.left
+    core.planned_turn = core.turn
+    for index in range(core.classes):
+        withdraw(core.queues[index])
+
+
+@kernel
+def withdraw(queue: Queue) -> None:
+    """Take a class's part out of the plan, so that committing it would change nothing."""
+    queue.plan.packets = queue.plan.units = 0
+    queue.plan.offset = queue.offset
+    queue.plan.deficit = queue.deficit if wanted(queue) else 0.0
+
+
+@kernel
+def wanted(queue: Queue) -> int:
+    """The units that a class could still send: none, if its consumer has refused."""
+    units: int = 0 if queue.slot.refused or queue.slot.expiring else queue.units - queue.plan.units
+    return units
+
+
+@kernel
+def take_one(core: Core, ring: Ring, queue: Queue) -> int:
+    """Add a class's next packet or piece, and return its cost."""
+    rest = _rest_of_next(core, ring, queue)
+    units: int = min(rest, core.piece)
+    queue.plan.offset = 0 if units == rest else queue.plan.offset + units
+    _add(core, queue, int(units == rest), units)
+    return units
+
+
+@kernel
+def take_within(core: Core, ring: Ring, queue: Queue, allowance: float) -> int:
+    """Add as many of a class's packets as `allowance` pays for in full. Returns their cost."""
+    units = int(min(allowance, wanted(queue)))
+    if units <= 0 or core.unplanned <= 0:
+        return 0
+    if not core.counts_bytes:
+        units = min(units, core.unplanned)
+        _add(core, queue, units, units)
+        return units
+    spent = 0
+    while core.unplanned > 0 and spent < units:
+        if spent + min(_rest_of_next(core, ring, queue), core.piece) > units:
+            break
+        spent += take_one(core, ring, queue)
+    return spent
+
+
+@kernel
+def take_all(core: Core, ring: Ring, queue: Queue) -> None:
+    """Add all of a class's packets that the slot has room for."""
+    take_within(core, ring, queue, float(wanted(queue)))
+
+
+@kernel
+def _add(core: Core, queue: Queue, packets: int, units: int) -> None:
+    queue.plan.packets += packets
+    queue.plan.units += units
+    core.unplanned -= units
+
+
+@kernel
+def _rest_of_next(core: Core, ring: Ring, queue: Queue) -> int:
+    units: int = cost(core, ring[place(queue, queue.plan.packets)].size) - queue.plan.offset
+    return units

@@ -1,0 +1,140 @@
+"""What a site can expect of a configuration, worked out without running it."""
+
+import math
+import stat
+from collections.abc import Iterator
+
+from gateway.config import Config
+from gateway.config.addresses import Endpoint
+from gateway.config.host import Host
+from gateway.config.receiver import ReceiverConfig
+from gateway.config.values import MIB
+from gateway.core import guard
+from gateway.daemon import history
+from gateway.errors import ConfigError, PolicyError
+from gateway.links.live import capacity_range
+from gateway.policy.loading import configured, drift, policy_name, prepare
+from gateway.policy.names import fetch
+from gateway.ports import sizing
+from gateway.ports.keys import read_keys
+from gateway.scheduler.report import describe_rate
+from gateway.traces.capacity import describe_capacity
+from gateway.traces.traffic import check_traffic
+from gateway.uplink.sender import MOST_UNACKNOWLEDGED
+
+# Python, its libraries and two policies, at the peak that compiling the kernels reaches.
+_PROGRAM_BYTES = 400 * MIB
+_HISTORY_COPIES = 4  # while it is being recorded
+
+
+def check_gateway(config: Config, policy: str | None = None) -> tuple[list[str], list[str]]:
+    """Facts and warnings, a line each. Raises if the link, keys or policy cannot be used."""
+    usual, peak = capacity_range(config)
+    try:
+        loaded = prepare(config, fetch(policy) if policy else configured(config), probe=True)
+    except PolicyError as error:
+        raise error if policy else ConfigError(f"{config.file}: {error}") from None
+    facts = [
+        f"classes: {', '.join(config.names)}",
+        f"link: {config.link.source}, {_describe_link(config, usual, peak)}",
+        *describe_capacity(config),
+        f"policy: {policy_name(loaded)}",
+        *_guard_facts(config),
+        *_memory_facts(config, peak),
+    ]
+    endpoints = [*config.endpoints, *([config.uplink.dialled] if config.uplink else [])]
+    warnings = [*_timing_warnings(config, usual), *_access_warnings(config, endpoints)]
+    try:
+        found, doubts = check_traffic(config)
+        facts += found
+        warnings += doubts
+    except ConfigError as error:  # the daemon itself never reads them
+        warnings.append(str(error))
+    if changes := drift(config, loaded):
+        warnings.append(f"the policy is out of date: it was trained for {'; '.join(changes)}")
+    return facts, warnings
+
+
+def check_receiver(config: ReceiverConfig) -> tuple[list[str], list[str]]:
+    """The same, for the far end."""
+    facts = [
+        f"a receiver on {config.listen}, for {', '.join(each.name for each in config.classes)}"
+    ]
+    if config.is_encrypted(config.listen):
+        facts.append(f"sites: {', '.join(sorted(name for name, _ in read_keys(config).names))}")
+    endpoints = [config.listen, *(each.egress for each in config.classes)]
+    return facts, list(_access_warnings(config, endpoints))
+
+
+def _describe_link(config: Config, usual: float, peak: float) -> str:
+    if config.link.source in ("measured", "reported"):
+        return f"up to {describe_rate(config, peak)}"
+    return f"{describe_rate(config, usual)} on average"
+
+
+def _guard_facts(config: Config) -> Iterator[str]:
+    for each in config.classes:
+        if each.allowed_missed is not None:
+            share = 100 * (1 - each.allowed_missed)
+            yield f"promise: {share:.6g}% of {each.name}'s packets within {each.deadline_ms:,g} ms"
+    if not config.guard:
+        yield "guard: off, so nothing enforces budget, max_missed or min_share"
+    elif top := next((each for each in config.classes if each.budget is not None), None):
+        allowance = guard.terms(top.budget or 0).credit_cap
+        yield (
+            f"guard: over any interval, {top.name}'s violations while not served first stay "
+            f"within {top.budget:g} x active slots + an allowance of {allowance:g}"
+        )
+
+
+def _memory_facts(config: Config, peak_capacity: float) -> Iterator[str]:
+    def mib(size: int) -> str:
+        return f"{math.ceil(size / MIB):,} MiB"
+
+    queues = sum(sizing.queue_bytes(config, each) for each in config.classes)
+    queues += MOST_UNACKNOWLEDGED * 2 if config.uplink else 0  # ZeroMQ may hold a copy
+    slots = history.slots_kept(config)
+    past = _HISTORY_COPIES * slots * history.row_type(config).itemsize
+    yield f"history: {slots * config.slot_ms / 60_000:,.4g} minutes"
+    peers = [sizing.peer_bytes(config, each, peak_capacity) for each in config.classes]
+    peers = [(producer, 0 if config.uplink else consumer) for producer, consumer in peers]
+    total = _PROGRAM_BYTES + queues + past + sum(map(sum, peers))
+    each_has = "a producer" if config.uplink else "a producer and a consumer"
+    yield f"memory: at most {mib(total)} ({mib(queues)} of it queues), with {each_has} a class"
+    for each, (producer, consumer) in zip(config.classes, peers, strict=True):
+        more = f"{mib(producer)} a producer" + (f", {mib(consumer)} a consumer" if consumer else "")
+        size = sizing.usual_packet_bytes(config, each)
+        yield f"  {each.name}: for more, add {more}, if its packets average {size:,} bytes"
+
+
+def _access_warnings(config: Host, endpoints: list[Endpoint]) -> Iterator[str]:
+    for endpoint in endpoints:
+        if not endpoint.is_local and not config.is_encrypted(endpoint):
+            yield f"{endpoint} is beyond loopback, with no encryption or authentication"
+    if config.curve:
+        keys = read_keys(config)
+        if not any(map(config.is_encrypted, endpoints)):
+            yield "[curve] is unused: keys apply only to the uplink, and beyond loopback"
+        if config.curve.clients_dir and not keys.clients:
+            yield f"{config.curve.clients_dir} holds no .key files, so no client is allowed"
+        if config.curve.secret_key_file.stat().st_mode & stat.S_IROTH:
+            yield f"any user can read {config.curve.secret_key_file}; chmod 600 it"
+
+
+def _timing_warnings(config: Config, capacity: float) -> Iterator[str]:
+    largest = config.max_packet_bytes + config.link.overhead_bytes
+    sending_ms = (largest if config.link.counts_bytes else 1) / capacity * config.slot_ms
+    for each in config.classes:
+        if each.allowed_missed is None or each.deadline_ms is None:
+            continue
+        if sending_ms > each.deadline_ms and not (config.uplink and config.link.counts_bytes):
+            cure = "lower max_packet_bytes" if config.link.counts_bytes else "relax the deadline"
+            yield (
+                f"one packet can hold the link for {sending_ms:,.0f} ms, longer than the "
+                f"{each.deadline_ms:g} ms deadline of {each.name}; {cure}"
+            )
+        if each.deadline_ms < config.slot_ms:
+            yield (
+                f"the {each.deadline_ms:g} ms deadline of {each.name} is shorter than a slot, "
+                "so a packet that has to queue may be late; lower slot_ms"
+            )

@@ -1,0 +1,77 @@
+"""One class's way through the daemon: from its source, into its log, and out to its sink."""
+
+import time
+
+import numpy as np
+
+from gateway.core.records import NEVER
+from gateway.ports.interfaces import Sink, Source
+from gateway.scheduler.scheduler import Scheduler
+from gateway.store.log import Log
+
+_ABANDON_SECONDS = 0.5
+
+
+class Route:
+    def __init__(
+        self, scheduler: Scheduler, index: int, source: Source, log: Log, sink: Sink
+    ) -> None:
+        self.index, self.source, self.log, self.sink = index, source, log, sink
+        self.paused = False  # there is no room for arrivals until something leaves
+        self.is_behind = False  # it has paused, and has not caught up since
+        self.refused = False  # the sink has no room
+        self._scheduler = scheduler
+
+    def receive(self, now_ns: int) -> None:
+        """Read some arrivals, send those that may go at once, and queue the rest."""
+        scheduler, index, source = self._scheduler, self.index, self.source
+        packets, size = NEVER, NEVER
+        if scheduler.config.classes[index].when_full == "block":
+            packets, size = scheduler.room(index)
+        # One more than there is room for shows whether any is kept waiting.
+        arrivals = source.read(max(packets, 0) + 1, max(size, 0) + 1)
+        if source.refusal:
+            scheduler.reject(index, source.refusal[0], 1, source.refusal[1])
+        elif not len(arrivals.records) and not self.is_behind:
+            return
+        sizes = arrivals.records["size"].astype(np.int64)
+        if passed := scheduler.passable(index, sizes, now_ns):
+            offered, passed = passed, self.sink.send(arrivals.first(passed))
+            self.refused |= passed < offered
+        received, _, _, kept = scheduler.admit(index, sizes, now_ns, passed, source.more)
+        self.log.append(arrivals, passed, kept)
+        self.paused = passed + received < len(sizes)
+        self.is_behind = self.paused or (self.is_behind and source.more)
+        source.take(passed + received, self.is_behind)
+
+    def check_sink(self) -> None:
+        """Leave the class out of the next plan if its sink has no room, or else let it back in."""
+        self.refused = not self.sink.is_ready()
+        self._scheduler.hold(self.index, self.refused)
+
+    def send(self, quota: int) -> int:
+        """Offer the sink this class's part of the plan, and return how many packets it took."""
+        sent, part = 0, self._scheduler.planned_part(self.index)
+        if not quota and not part:
+            return 0
+        count = min(quota, self.log.room_in_flight)
+        for packets in self.log.next(count, part if count == quota else 0):
+            sent += (taken := self.sink.send(packets))
+            if taken < len(packets.records):
+                break
+        self.refused |= sent < quota
+        self.paused &= not sent
+        return sent
+
+    def abandon(self) -> int:
+        """Throw away what can still be read, and return how many packets that was."""
+        count, until, source = 0, time.monotonic() + _ABANDON_SECONDS, self.source
+        while time.monotonic() < until:
+            found = len(source.read(NEVER, NEVER).records)
+            count += found + bool(source.refusal)
+            source.take(found, False)
+            if not found and not source.more:
+                if not source.has_producers:
+                    break
+                time.sleep(0.001)  # a producer's kernel may be sending the rest
+        return count

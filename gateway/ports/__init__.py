@@ -1,0 +1,7 @@
+"""Where packets enter and leave. None of it schedules.
+
+interfaces          a source and a sink, which is all that the slot loop knows of either
+ingress, egress     those, on ZeroMQ sockets, in either framing
+monitor, peers      who may connect to such a socket, and what is lost when they leave
+client              `Producer` and `Consumer`
+"""

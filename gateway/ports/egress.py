@@ -1,0 +1,136 @@
+"""A sink on a PUSH socket. ZeroMQ confirms nothing, so a packet that it takes is handed over."""
+
+import errno
+from typing import Any, cast
+
+import numba
+import numpy as np
+import zmq
+
+from gateway.config.host import Framing
+from gateway.core.records import Ints, Records
+from gateway.ports import libzmq
+from gateway.store.packets import (
+    MORE,
+    WORD,
+    Bytes,
+    Packets,
+    address,
+    blank,
+    copy,
+    set_word,
+    word_at,
+)
+from gateway.system.jit import kernel, viewing_kernel
+
+FULL_BATCH_BYTES = 256 << 10  # one that is sent stays within this, unless it holds just one packet
+
+_EINTR = errno.EINTR
+_POLLOUT, _EVENTS = int(zmq.POLLOUT), int(zmq.EVENTS)
+_NO_LABEL = np.zeros(0, np.uint8)
+
+
+class Egress:
+    """One or more classes may send through it."""
+
+    def __init__(self, socket: zmq.Socket[bytes], framing: Framing) -> None:
+        self.socket = socket
+        self.descriptor: int | None = socket.fileno()
+        self._handle, self._message = socket.underlying, np.zeros(libzmq.MESSAGE_WORDS, np.int64)
+        self._send = _send_batches if framing == "batch" else _send_plain
+        for send in _send_plain, _send_batches:  # both, so that any run fills the kernel cache
+            send(self._handle, self._message, *blank(0, 0)[:3], _NO_LABEL)
+
+    def send(self, packets: Packets, label: Bytes = _NO_LABEL) -> int:
+        """A `label` goes before each message, as a frame of its own."""
+        records, data, base, _, _ = packets
+        return self._send(self._handle, self._message, records, data, base, label)
+
+    def is_ready(self) -> bool:
+        """Asking also frees what was held for consumers that have left."""
+        return bool(cast(int, self.socket.get(_EVENTS)) & _POLLOUT)
+
+
+@kernel
+def _send_plain(
+    socket: int, _: Ints, packets: Records, data: Bytes, base: int, label: Bytes
+) -> int:
+    for sent in range(len(packets)):
+        packet = packets[sent]
+        if len(label) and not _send_frame(socket, label, 0, len(label), True):
+            return sent
+        if packet.frames:
+            if not _send_multipart(socket, packet, data, packet.start - base, len(label) > 0):
+                return sent
+        elif not _send_frame(socket, data, packet.start - base, packet.size, False):
+            return sent
+    return len(packets)
+
+
+@kernel
+def _send_multipart(socket: int, packet: Any, data: Bytes, start: int, begun: bool) -> bool:
+    whole = True
+    for frame in range(packet.frames):
+        length = word_at(data, start) & ~MORE
+        if not _send_frame(socket, data, start + WORD, length, frame < packet.frames - 1):
+            if frame == 0 and not begun:
+                return False
+            # The consumer left in mid-message. ZeroMQ discards up to the last frame, so go on.
+            whole = False
+        start += WORD + length
+    return whole
+
+
+@kernel
+def _send_frame(socket: int, data: Bytes, start: int, length: int, more: bool) -> bool:
+    flags = libzmq.DONTWAIT | (libzmq.SNDMORE if more else 0)
+    while libzmq.send(socket, address(data, start, length), length, flags) < 0:
+        if libzmq.errno() != _EINTR:
+            return False
+    return True
+
+
+@viewing_kernel
+def _send_batches(
+    socket: int, scratch: Ints, packets: Records, data: Bytes, base: int, label: Bytes
+) -> int:
+    message, sent = address(scratch, 0, scratch.nbytes), 0
+    while sent < len(packets):
+        count, size = _batch_of(packets[sent:])
+        if libzmq.msg_init_size(message, size) < 0:
+            break
+        _pack(
+            packets[sent : sent + count], data, base, numba.carray(libzmq.msg_data(message), size)
+        )
+        labelled = len(label) == 0 or _send_frame(socket, label, 0, len(label), True)
+        if not labelled or libzmq.msg_send(message, socket, libzmq.DONTWAIT) < 0:
+            libzmq.msg_close(message)
+            break
+        sent += count
+    return sent
+
+
+@kernel
+def _batch_of(packets: Records) -> tuple[int, int]:
+    """How many go in the next batch, and its size."""
+    size = WORD
+    for count in range(len(packets)):
+        if count and size + packets[count].size > FULL_BATCH_BYTES:
+            return count, size
+        size += WORD + packets[count].size
+    return len(packets), size
+
+
+@kernel
+def _pack(packets: Records, data: Bytes, base: int, frame: Bytes) -> None:
+    """A batch is a count, that many lengths (all little-endian uint32), then the payloads."""
+    set_word(frame, 0, len(packets))
+    to, start, length = WORD * (1 + len(packets)), 0, 0
+    for index in range(len(packets)):
+        packet = packets[index]
+        set_word(frame, WORD * (1 + index), packet.size)
+        if packet.start - base != start + length:  # neighbours are copied together
+            copy(frame, to, data, start, length)
+            to, start, length = to + length, packet.start - base, 0
+        length += packet.size
+    copy(frame, to, data, start, length)

@@ -1,0 +1,86 @@
+"""How much each class may hold, in its log and inside ZeroMQ."""
+
+import math
+
+from gateway.config import ClassConfig, Config
+from gateway.config.host import Framing, Host
+from gateway.config.values import MIB
+from gateway.core.build import ring_length
+from gateway.core.records import PACKET
+from gateway.ports.egress import FULL_BATCH_BYTES
+from gateway.ports.reader import staging_bytes
+from gateway.store.log import SEGMENT_BYTES, SPARE_SEGMENTS
+from gateway.store.packets import WORD
+
+# A class that is behind takes no more new producers once this many have come, and ZeroMQ's buffers
+# have grown by this much.
+NEWCOMERS, NEWCOMER_BYTES = 8, 64 * MIB
+
+_MAX_BATCH_BYTES = 16 * MIB
+_LEAST_SEND_MARK = 256
+_MESSAGE_BYTES = 256  # ZeroMQ's own record of a message
+
+
+def max_message_bytes(config: Config, framing: Framing) -> int:
+    """The largest message that is looked into. A larger one is dropped as oversize."""
+    if framing == "plain":
+        return config.max_packet_bytes
+    return max(_MAX_BATCH_BYTES, config.max_packet_bytes + 2 * WORD)
+
+
+def backstop_bytes(config: Host) -> int:
+    """The largest frame that ZeroMQ reads at all. It disconnects the sender of a larger one."""
+    return max(64 * MIB, 4 * config.max_packet_bytes)
+
+
+def receive_mark(framing: Framing) -> int:
+    """The messages that ZeroMQ holds from each producer."""
+    return 1_000 if framing == "plain" else 64
+
+
+def send_mark(config: Config, sender: ClassConfig, peak_capacity: float) -> int:
+    """The messages that ZeroMQ holds for each consumer on the egress of `sender`.
+
+    Two slots' bursts, since ZeroMQ frees room only half a mark at a time. Any more would be a
+    queue that nothing schedules.
+    """
+    if sender.framing_out == "batch":
+        return _LEAST_SEND_MARK
+    buffered = sum(each.buffer_packets for each in config.classes if each.egress == sender.egress)
+    burst = min(buffered, math.ceil(peak_capacity / (1 + config.link.overhead_bytes)))
+    return max(_LEAST_SEND_MARK, 2 * burst)
+
+
+def delivery_mark(config: Host) -> int:
+    """The messages that ZeroMQ holds for each of a receiver's consumers: 256 MiB at most."""
+    return min(max(256 * MIB // config.max_packet_bytes, 8), 4_096)
+
+
+def queue_bytes(config: Config, each: ClassConfig) -> int:
+    """The most memory that a class's log takes, with its records, and a message being read."""
+    largest = min(config.max_packet_bytes, each.buffer_bytes)
+    payloads = min(each.buffer_bytes, each.buffer_packets * largest)
+    # A segment is closed when a packet does not fit, with less than that packet's size to spare.
+    unused = payloads * min(1, largest / max(1, SEGMENT_BYTES - largest))
+    segments = payloads + unused + (SPARE_SEGMENTS + 2) * SEGMENT_BYTES
+    records = ring_length(each, bool(config.uplink)) * PACKET.itemsize
+    return math.ceil(segments) + records + staging_bytes(max_message_bytes(config, each.framing))
+
+
+def peer_bytes(config: Config, each: ClassConfig, peak_capacity: float) -> tuple[int, int]:
+    """The most that ZeroMQ holds for a producer and for a consumer, with packets of the usual size.
+
+    That is the class's `traffic`, or else the size at which its two buffer bounds agree.
+    """
+    size = usual_packet_bytes(config, each)
+    incoming = size + _MESSAGE_BYTES if each.framing == "plain" else max(size, FULL_BATCH_BYTES)
+    outgoing = size + _MESSAGE_BYTES if each.framing_out == "plain" else max(size, FULL_BATCH_BYTES)
+    return (
+        (receive_mark(each.framing) + 1) * incoming,
+        (send_mark(config, each, peak_capacity) + 1) * outgoing,
+    )
+
+
+def usual_packet_bytes(config: Config, each: ClassConfig) -> int:
+    stated = getattr(each.traffic, "packet_bytes", each.buffer_bytes // each.buffer_packets)
+    return min(stated, config.max_packet_bytes)

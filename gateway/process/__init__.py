@@ -1,1 +1,0 @@
-"""What any long-running process here needs: signals, systemd, HTTP, threads. No packets."""

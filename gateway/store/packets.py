@@ -1,0 +1,94 @@
+"""A run of packets in one buffer, and checked access to their bytes. None becomes a Python object.
+
+A packet of one frame is just its bytes. In a multipart one, each frame follows a little-endian
+uint32 that holds its length, and a flag for "more frames follow".
+"""
+
+import mmap
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from gateway.core.records import PACKET, Records
+from gateway.errors import GatewayError
+from gateway.system.jit import kernel
+
+WORD = 4
+MORE = 1 << 31
+MAX_FRAMES = 4_096  # in one packet
+
+Bytes: TypeAlias = NDArray[np.uint8]
+
+_memmove = types.ExternalFunction("memmove", types.intp(types.intp, types.intp, types.intp))
+
+
+class Packets(NamedTuple):
+    """Each record's bytes are in `data`, at its `start` less `base`.
+
+    Where a sink takes pieces, it already has the first packet as far as `begun`, and is to take the
+    last only as far as `unfinished`, if that is not zero.
+    """
+
+    records: Records
+    data: Bytes
+    base: int = 0
+    begun: int = 0
+    unfinished: int = 0
+
+    def first(self, count: int) -> "Packets":
+        return Packets(self.records[:count], self.data, self.base)
+
+    def after(self, count: int) -> "Packets":
+        return Packets(self.records[count:], self.data, self.base)
+
+
+def blank(count: int, size: int) -> Packets:
+    """`count` packets of `size` zeros."""
+    records = np.zeros(count, PACKET)
+    records["size"], records["start"] = size, size * np.arange(count)
+    return Packets(records, np.zeros(count * size, np.uint8))
+
+
+def reserve(size: int) -> Bytes:
+    """Memory that becomes resident as it is written, and goes back to the system when dropped."""
+    try:
+        return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
+    except OSError:
+        raise GatewayError(f"cannot reserve {size >> 20:,} MiB; lower buffer_bytes") from None
+
+
+@kernel
+def extent(packet: Any) -> int:
+    """The bytes that a packet takes up."""
+    return int(packet.size + WORD * packet.frames)
+
+
+@kernel
+def address(array: NDArray[Any], start: int, length: int) -> int:
+    """Where some bytes are. Every access goes through here, so none can leave its buffer."""
+    if start < 0 or length < 0 or start + length > array.nbytes:
+        raise IndexError("a packet lies outside its buffer")
+    return np.intp(array.ctypes.data) + start  # type: ignore[return-value]
+
+
+@kernel
+def copy(target: Bytes, to: int, source: Bytes, start: int, length: int) -> None:
+    _memmove(address(target, to, length), address(source, start, length), length)
+
+
+@kernel
+def word_at(data: Bytes, start: int) -> int:
+    address(data, start, WORD)
+    value = 0
+    for index in range(WORD):
+        value |= np.int64(data[np.uint64(start + index)]) << (8 * index)  # type: ignore[assignment]
+    return value
+
+
+@kernel
+def set_word(data: Bytes, start: int, value: int) -> None:
+    address(data, start, WORD)
+    for index in range(WORD):
+        data[np.uint64(start + index)] = (value >> (8 * index)) & 0xFF

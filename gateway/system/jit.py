@@ -1,0 +1,132 @@
+"""Compiles kernels with numba, and caches them safely.
+
+numba's own cache notices a change only in a kernel's own file, so after an upgrade it can run a
+caller that has an old callee compiled in. It also fails where nothing is writable. This one is
+keyed on every source file that a kernel may call, and is read even when it cannot be written.
+Its files hold machine code, which crashes the process if it is damaged, so each has a checksum.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import caching
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE = Path(__file__).parents[1]
+_SEAL_BYTES = 4
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on its first call.
+
+    A kernel may call kernels in its own folder, `gateway/core` and `gateway/store`. It cannot
+    allocate, which spares every call the reference counting of its arrays.
+    """
+    return _compile(function, counts_references=False)
+
+
+def viewing_kernel(function: Function) -> Function:
+    """A kernel that views foreign memory as an array, which needs reference counts after all."""
+    return _compile(function, counts_references=True)
+
+
+def _compile(function: Function, counts_references: bool) -> Function:
+    compiled = numba.njit(
+        function, error_model="numpy", no_cfunc_wrapper=True, _nrt=counts_references
+    )
+    compiled._cache = _Cache(function)
+    return cast(Function, compiled)
+
+
+@functools.cache
+def _digest(folder: Path) -> str:
+    sources = {Path(__file__), *folder.glob("*.py")}
+    for shared in ["core"] if folder.name == "core" else ["core", "store"]:
+        sources.update((_PACKAGE / shared).glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()[:16]
+
+
+@functools.cache
+def _cache_folder() -> Path:
+    name = "checked-kernels" if numba.config.BOUNDSCHECK else "kernels"
+    if numba.config.CACHE_DIR:
+        return Path(numba.config.CACHE_DIR, name)
+    beside_source = _PACKAGE / "__pycache__" / name
+    if beside_source.is_dir() or os.access(_PACKAGE, os.W_OK):
+        return beside_source
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(home, "csac-gateway", name)
+
+
+class _Locator(caching.InTreeCacheLocator):  # type: ignore[misc]
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
+        return cls(function, file)
+
+    def get_cache_path(self) -> str:
+        folder = Path(self._py_file).parent
+        return str(_cache_folder() / f"{folder.name}-{_digest(folder)}")
+
+
+class _Implementation(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
+
+
+class _Files(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """A kernel's index and data files. One that is damaged or stale counts as missing."""
+
+    def save(self, key: Any, data: Any) -> None:
+        super().save(key, (key, data))
+
+    def load(self, key: Any) -> Any:
+        # The index is written first, so a crash can leave it naming another signature's code.
+        saved_key, data = super().load(key) or (None, None)
+        return data if saved_key == key else None
+
+    def _load_index(self) -> Any:
+        return self._load_data(self._index_name) or {}
+
+    def _save_index(self, overloads: Any) -> None:
+        self._save_data(self._index_name, overloads)
+
+    def _load_data(self, name: str) -> Any:
+        try:
+            content = memoryview(Path(self._data_path(name)).read_bytes())
+        except OSError:
+            return None
+        seal, body = content[:_SEAL_BYTES], content[_SEAL_BYTES:]
+        return pickle.loads(body) if seal == self._seal(name, body) else None
+
+    def _save_data(self, name: str, data: Any) -> None:
+        body = self._dump(data)
+        with self._open_for_write(self._data_path(name)) as stream:
+            stream.write(self._seal(name, body) + body)
+
+    def _seal(self, name: str, body: bytes | memoryview) -> bytes:
+        """A checksum that holds only under this name, numba and source."""
+        origin = zlib.crc32(repr((name, self._version, self._source_stamp)).encode())
+        return zlib.crc32(body, origin).to_bytes(_SEAL_BYTES, "little")
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """A cache that cannot be used, being read-only, full or damaged, costs only compile time."""
+
+    _impl_class = _Implementation
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _Files(self.cache_path, self._impl.filename_base, stamp)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, result)

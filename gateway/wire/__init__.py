@@ -1,1 +1,0 @@
-"""Packets on ZeroMQ sockets, and their payloads while they wait. None of it schedules."""
