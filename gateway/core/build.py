@@ -4,13 +4,13 @@ import numpy as np
 
 from gateway.config import ClassConfig, Config
 from gateway.core import guard
-from gateway.core.records import CORE, MOST_FLYING, NEVER, PACKET, Records, Rule, WhenFull
+from gateway.core.records import ARRIVAL, CORE, MOST_FLYING, NEVER, PACKET, Records, Rule, WhenFull
 
 _QUANTUM_BYTES = 1_500
 
 
 def allocate(
-    config: Config, count: int, splits: bool = False, confirms: bool = False
+    config: Config, count: int, splits: bool = False, confirms: bool = False, logged: bool = False
 ) -> tuple[Records, Records]:
     """`count` empty cores under the `strict` rule, and a ring for each."""
     lengths = np.array([ring_length(each, confirms) for each in config.classes])
@@ -26,7 +26,7 @@ def allocate(
     cores["queues"]["held_ns"] = NEVER
     configure(cores, config)
     set_rule(cores, Rule.STRICT)
-    return cores, np.zeros((count, lengths.sum()), PACKET)
+    return cores, np.zeros((count, lengths.sum()), PACKET if logged else ARRIVAL)
 
 
 def ring_length(each: ClassConfig, confirms: bool) -> int:

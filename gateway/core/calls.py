@@ -96,9 +96,11 @@ def admit(
     """
     core = cores[0]
     queue = _queue(core, index)
+    least = 0
     for position in range(len(sizes)):
-        if sizes[position] < 0:
-            raise ValueError("a packet's size cannot be negative")
+        least = min(least, sizes[position])
+    if least < 0:
+        raise ValueError("a packet's size cannot be negative")
     if passed and not 0 < passed <= passable(cores, index, sizes[:passed], now_ns):
         raise ValueError("more packets were sent early than `passable` allowed")
     if queue.packets and now_ns < ring[queues.place(queue, queue.packets - 1)].arrived_ns:

@@ -134,8 +134,9 @@ def send(core: Core, ring: Ring, queue: Queue, count: int, now_ns: int) -> int:
     slot, totals, repeats = queue.slot, queue.totals, min(count, queue.repeats)
     judged = 0 if queue.confirms else min(count, slot.waiting) if slot.waited else count
     judged_ns = note_delays(ring, queue, totals.delays, 0, judged, now_ns)
-    rest_ns = note_delays(ring, queue, totals.delays, judged + repeats, count, now_ns)
-    totals.delay_ns += judged_ns + rest_ns
+    totals.delay_ns += judged_ns
+    if judged < count:
+        totals.delay_ns += note_delays(ring, queue, totals.delays, judged + repeats, count, now_ns)
     slot.delay_ns += judged_ns
     slot.departures += judged
     slot.sent = True
@@ -146,8 +147,9 @@ def send(core: Core, ring: Ring, queue: Queue, count: int, now_ns: int) -> int:
         totals.late += late
         _miss(queue, late)
     totals.sent += count - repeats
-    totals.sent_bytes -= _size_of(ring, queue, 0, repeats)
-    totals.resent += repeats
+    if repeats:
+        totals.sent_bytes -= _size_of(ring, queue, 0, repeats)
+        totals.resent += repeats
     size, units = _remove(core, ring, queue, count)
     totals.sent_bytes += size
     queue.overdue, queue.repeats = max(0, queue.overdue - count), queue.repeats - repeats
@@ -176,8 +178,6 @@ def discard(core: Core, ring: Ring, queue: Queue, count: int, reason: int) -> No
 
     One that has begun to leave is passed over. If not, an overloaded class would finish none.
     """
-    if count == 0:
-        return
     begun, totals = int(queue.offset > 0), queue.totals
     counted = min(count, max(0, queue.overdue - begun))
     lapsed = min(count, max(0, queue.repeats - begun))
@@ -283,7 +283,7 @@ def _append(core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, ga
         own = sizes[done:]
         for index in range(len(run)):
             run[index].arrived_ns = first_ns + (done + index) * gap_ns
-            run[index].size = own[index]
+            run[index].size, run[index].missed = own[index], False  # whole records are quicker
             size += own[index]
             units += _cost(counts_bytes, overhead, own[index])
         done += len(run)

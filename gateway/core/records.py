@@ -1,6 +1,6 @@
 """The records that kernels work on.
 
-A scheduler is one `CORE` record and one ring of `PACKET`s, of which each class has a stretch.
+A scheduler is one `CORE` record and one ring of packets, of which each class has a stretch.
 """
 
 from enum import IntEnum
@@ -62,8 +62,10 @@ def _record(**fields: Any) -> np.dtype[np.void]:
     return np.dtype(list(fields.items()), align=True)
 
 
-# `start` and `frames` say where its bytes are, and are the log's. `missed` is kept only in flight.
-PACKET = _record(arrived_ns="i8", start="i8", size="i4", frames="i2", missed="?")
+# All that the core knows of a packet. `missed` is kept only while it is in flight.
+ARRIVAL = _record(arrived_ns="i8", size="i4", missed="i4")
+# The same in a log's ring, with where its bytes are. A simulation is a tenth quicker without those.
+PACKET = _record(arrived_ns="i8", size="i4", missed="?", frames="i2", start="i8")
 
 SETTINGS = _record(
     buffer_packets="i8",

@@ -32,11 +32,13 @@ def open_slot(core: Core, ring: Ring, now_ns: int, capacity: float, expired: Int
         too_old = queues.arrived_before(ring, queue, now_ns - queue.settings.expire_ns + 1)
         expired[index] = min(max(0, too_old - (queue.offset > 0)), _MOST_EXPIRED)
         queue.slot.expiring = too_old > _MOST_EXPIRED + 1
-        queues.discard(core, ring, queue, expired[index], Drop.EXPIRED.value)
+        if expired[index]:
+            queues.discard(core, ring, queue, expired[index], Drop.EXPIRED.value)
         if queue.packets == 0:  # an empty class banks nothing, even if no plan follows
             queue.deficit = queue.plan.deficit = 0.0
         queues.note_overdue(ring, queue, now_ns)
-        flight.note_overdue(core, ring, queue, now_ns)
+        if queue.flying:
+            flight.note_overdue(core, ring, queue, now_ns)
         guard.accrue_share(core, queue)
         state.record(core, ring, queue, now_ns)
         _fold_in_arrivals(core, queue)

@@ -40,7 +40,7 @@ class Daemon:
         except PolicyError as error:
             log.warning("only rules can run: %s", error)
         self.selector, far = Selector(folder), bool(config.uplink)
-        self.scheduler = Scheduler(config, Rule.STRICT, splits=far, confirms=far)
+        self.scheduler = Scheduler(config, Rule.STRICT, splits=far, confirms=far, logged=True)
         try:
             self.scheduler.use(self.selector.restore(config))
         except PolicyError as error:

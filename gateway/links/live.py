@@ -1,15 +1,17 @@
 """A link as the daemon sees it: asked for its capacity as each slot starts."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from prometheus_client.core import Metric
 
 from gateway.config import Config
 from gateway.config.links import BYTES_PER_MEGABIT, MeasuredLink, ReportedLink
 from gateway.core.records import NEVER
 from gateway.links.models import capacity_model
+
+if TYPE_CHECKING:
+    from prometheus_client.core import Metric
 
 _BLOCK_SLOTS = 256
 
@@ -44,7 +46,7 @@ class LiveLink:
     def close(self) -> None:
         """The daemon is stopping, and will send no more."""
 
-    def metrics(self) -> Iterable[Metric]:
+    def metrics(self) -> Iterable["Metric"]:
         return ()
 
     def describe(self) -> dict[str, Any]:

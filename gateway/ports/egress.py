@@ -10,6 +10,7 @@ import zmq
 from gateway.config.host import Framing
 from gateway.core.records import Ints, Records
 from gateway.ports import libzmq
+from gateway.ports.sizing import FULL_BATCH_BYTES
 from gateway.store.packets import (
     MORE,
     WORD,
@@ -22,8 +23,6 @@ from gateway.store.packets import (
     word_at,
 )
 from gateway.system.jit import kernel, viewing_kernel
-
-FULL_BATCH_BYTES = 256 << 10  # one that is sent stays within this, unless it holds just one packet
 
 _EINTR = errno.EINTR
 _POLLOUT, _EVENTS = int(zmq.POLLOUT), int(zmq.EVENTS)

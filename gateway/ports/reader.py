@@ -12,6 +12,7 @@ import zmq
 from gateway.config.host import Framing
 from gateway.core.records import PACKET, Drop, Records
 from gateway.ports import libzmq
+from gateway.ports.sizing import READ_BYTES, staging_bytes
 from gateway.store.packets import (
     MAX_FRAMES,
     MORE,
@@ -27,7 +28,6 @@ from gateway.store.packets import (
 from gateway.system.jit import kernel, viewing_kernel
 
 MAX_ARRIVALS = 2_048  # handled at a time, so that a flood cannot make a slot late
-READ_BYTES = 1 << 20  # a read stops once it has this much
 
 _EINTR = errno.EINTR
 _SETTINGS = ["socket", "batched", "max_frames", "max_bytes"]
@@ -99,11 +99,6 @@ class Reader:
     @property
     def messages(self) -> int:
         return int(self._reader["messages"].item())
-
-
-def staging_bytes(max_bytes: int) -> int:
-    """The most that one read can hold."""
-    return READ_BYTES + max_bytes + WORD * MAX_FRAMES
 
 
 @kernel

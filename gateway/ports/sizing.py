@@ -7,11 +7,10 @@ from gateway.config.host import Framing, Host
 from gateway.config.values import MIB
 from gateway.core.build import ring_length
 from gateway.core.records import PACKET
-from gateway.ports.egress import FULL_BATCH_BYTES
-from gateway.ports.reader import staging_bytes
-from gateway.store.log import SEGMENT_BYTES, SPARE_SEGMENTS
-from gateway.store.packets import WORD
+from gateway.store.packets import MAX_FRAMES, SEGMENT_BYTES, SPARE_SEGMENTS, WORD
 
+READ_BYTES = MIB  # a read stops once it has this much
+FULL_BATCH_BYTES = 256 << 10  # one that is sent stays within this, unless it holds just one packet
 # A class that is behind takes no more new producers once this many have come, and ZeroMQ's buffers
 # have grown by this much.
 NEWCOMERS, NEWCOMER_BYTES = 8, 64 * MIB
@@ -31,6 +30,11 @@ def max_message_bytes(config: Config, framing: Framing) -> int:
 def backstop_bytes(config: Host) -> int:
     """The largest frame that ZeroMQ reads at all. It disconnects the sender of a larger one."""
     return max(64 * MIB, 4 * config.max_packet_bytes)
+
+
+def staging_bytes(max_bytes: int) -> int:
+    """The most that one read can hold."""
+    return READ_BYTES + max_bytes + WORD * MAX_FRAMES
 
 
 def receive_mark(framing: Framing) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from gateway.config import Config
 from gateway.config.changes import fixed_changes
 from gateway.core import build, calls
-from gateway.core.records import CORE, INPUT, PACKET, Drop, Flags, Ints, Records, Rule
+from gateway.core.records import CORE, INPUT, Drop, Flags, Ints, Records, Rule
 from gateway.errors import PolicyError
 from gateway.policy.actor import Actor
 from gateway.policy.loading import Policy, load_policy, resolve_policy
@@ -51,14 +51,15 @@ class Scheduler:
         policy: Policy | str | None = None,
         splits: bool = False,
         confirms: bool = False,
+        logged: bool = False,
     ) -> None:
         """With `splits`, plans may end in mid-packet: see `planned_part`. With `confirms`, packets
-        are kept and judged until a `Log` acknowledges them.
+        are kept and judged until they are acknowledged. A `Log` needs it to be `logged`.
         """
-        _load_kernels()
         self.config, self._slot_ns = config, config.slot_ns
-        self.cores, rings = build.allocate(config, 1, splits, confirms)
+        self.cores, rings = build.allocate(config, 1, splits, confirms, logged)
         self.ring = rings[0]
+        _load_kernels(self.ring.dtype)
         queues = self.cores["queues"][0, : len(config.classes)]
         self._refused = queues["slot"]["refused"]
         self._packets, self._bytes = queues["packets"], queues["bytes"]
@@ -267,9 +268,9 @@ class Scheduler:
 
 
 @functools.cache
-def _load_kernels() -> None:
+def _load_kernels(packet: np.dtype[np.void]) -> None:
     """A kernel's first call loads or compiles it. Make those calls before any slot has to wait."""
-    core, ring = np.zeros(1, CORE), np.zeros(1, PACKET)
+    core, ring = np.zeros(1, CORE), np.zeros(1, packet)
     core["classes"] = core["slot_ns"] = 1
     counts, floats = np.zeros(1, np.int64), np.zeros((1, 1), np.float32)
     calls.start_slot(core, ring, 0, 0.0, 0, counts)

@@ -24,11 +24,16 @@ import numpy as np
 from gateway.core import flight
 from gateway.core.queues import place
 from gateway.core.records import MOST_FLYING, NEVER, PACKET, Flags, Queue, Records, Ring
-from gateway.store.packets import Bytes, Packets, copy, extent, reserve
+from gateway.store.packets import (
+    SEGMENT_BYTES,
+    SPARE_SEGMENTS,
+    Bytes,
+    Packets,
+    copy,
+    extent,
+    reserve,
+)
 from gateway.system.jit import kernel
-
-SEGMENT_BYTES = 2 << 20  # a larger packet has a segment to itself
-SPARE_SEGMENTS = 4
 
 _RING_SEGMENT = SEGMENT_BYTES // PACKET.itemsize  # records
 _ALL = np.zeros(0, bool)

@@ -18,6 +18,8 @@ from gateway.system.jit import kernel
 WORD = 4
 MORE = 1 << 31
 MAX_FRAMES = 4_096  # in one packet
+SEGMENT_BYTES = 2 << 20  # of a log. A larger packet has a segment to itself
+SPARE_SEGMENTS = 4
 
 Bytes: TypeAlias = NDArray[np.uint8]
 

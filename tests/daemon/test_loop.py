@@ -24,7 +24,7 @@ class Script:
 
     def __init__(self, gateway, stack, monkeypatch, capacities):
         config = load_config(gateway.file)
-        self.scheduler = Scheduler(config)
+        self.scheduler = Scheduler(config, logged=True)
         sockets = stack.enter_context(Sockets(config))
         monitor = Monitor(config, Keys(), sockets)
         self.loop = build_loop(self.scheduler, monitor, sockets)

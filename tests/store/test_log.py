@@ -48,7 +48,7 @@ class Inlet(Reader):
 
 def route_to(sink, source, keys, **more):
     config = site(keys, link=BYTES, send_early=True)
-    scheduler = Scheduler(config, **more)
+    scheduler = Scheduler(config, logged=True, **more)
     return scheduler, Route(scheduler, 0, source, Log(scheduler.cores, scheduler.ring, 0), sink)
 
 
@@ -151,7 +151,7 @@ def test_rewinding_repeats_nothing_and_loses_only_what_is_counted(pipe, keys, se
 
 
 def holding(count, size, keys, **more):
-    scheduler = Scheduler(site(keys, link=BYTES), **more)
+    scheduler = Scheduler(site(keys, link=BYTES), logged=True, **more)
     log = Log(scheduler.cores, scheduler.ring, 0)
 
     def add(count):

@@ -6,7 +6,7 @@ import numpy as np
 
 from gateway.config import Config
 from gateway.core import build, calls
-from gateway.core.records import CORE, PACKET, Floats, Records, Rule
+from gateway.core.records import ARRIVAL, CORE, Floats, Records, Rule
 from gateway.errors import PolicyError
 from gateway.policy.loading import Policy
 from training.simulation import kernels
@@ -25,7 +25,7 @@ class Supply(Protocol):
 def runs_that_fit(config: Config) -> int:
     """How many runs to simulate at once, so that large buffers do not exhaust memory."""
     ring = sum(2 * each.buffer_packets for each in config.classes)  # rounded up to a power of two
-    return max(1, _BATCH_BYTES // (CORE.itemsize + ring * PACKET.itemsize))
+    return max(1, _BATCH_BYTES // (CORE.itemsize + ring * ARRIVAL.itemsize))
 
 
 class Simulator:
