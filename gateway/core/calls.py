@@ -22,10 +22,10 @@ from gateway.system.jit import kernel
 @kernel
 def start_slot(
     cores: Records, ring: Ring, now_ns: int, capacity: float, extra: int, expired: Ints
-) -> bool:
+) -> tuple[bool, int, int]:
     """Close one slot, and open the next with `extra` units more to spend than its capacity.
 
-    Returns whether there is anything to decide.
+    Returns whether there is anything to decide, the slot's number, and when it ends.
     """
     core = cores[0]
     slot.close_slot(core, ring)
@@ -34,7 +34,7 @@ def start_slot(
     waiting = 0
     for index in range(core.classes):
         waiting += core.queues[index].packets
-    return waiting > 0
+    return waiting > 0, core.slots + core.skipped_slots - 1, core.slot_end_ns
 
 
 @kernel

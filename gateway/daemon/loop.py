@@ -12,6 +12,7 @@ from gateway.links.live import LiveLink
 from gateway.scheduler.scheduler import Scheduler
 from gateway.system.waiting import wait
 
+_SWEEP_SLOTS = 64
 _CATCH_UP_NS = 2_000_000
 _NAP_NS = _TIDY_NS = 1_000_000
 
@@ -28,7 +29,8 @@ class SlotLoop:
     def run_slot(self) -> None:
         """Send what was waiting, then take in arrivals and news of the link until the slot ends."""
         self._start_slot()
-        self._send()
+        if self.scheduler.has_backlog:
+            self._send()
         self._tidy()
         end_ns = self.scheduler.slot_end_ns
         while True:
@@ -58,7 +60,7 @@ class SlotLoop:
         self.scheduler.configure(config)
         take_up()
         for route in self.routes:
-            route.paused = False
+            route.retune()
 
     def disturb(self, step: Callable[[], None]) -> None:
         """Do something to a socket, which may swallow the signal of a message."""
@@ -68,9 +70,9 @@ class SlotLoop:
 
     def _start_slot(self) -> None:
         scheduler, link, now_ns = self.scheduler, self.link, monotonic_ns()
-        ended, number = scheduler.slot_number, scheduler.slot_at(now_ns)
-        if number > ended + 1:
-            now_ns = self._catch_up()
+        ended, number = scheduler.slot_number, scheduler.slot_number + 1
+        if ended >= 0 and now_ns >= scheduler.slot_end_ns + 3 * self._quarter_ns:
+            now_ns = self._catch_up() if scheduler.slot_at(now_ns) > number else now_ns
             number = scheduler.slot_at(now_ns)
         self.lateness.add(now_ns - (scheduler.slot_end_ns or now_ns))
         if ended >= 0:
@@ -105,6 +107,8 @@ class SlotLoop:
         until_ns = monotonic_ns() + min(_TIDY_NS, self._quarter_ns)
         for route in self.routes:
             route.log.tidy(until_ns)
+            if self.scheduler.slot_number % _SWEEP_SLOTS == 0:
+                route.sink.is_ready()  # frees what departed consumers held
 
     def _wait(self, end_ns: int) -> list[int]:
         """Wait for an arrival, for the link, or for a sink that refused to have room."""
@@ -124,8 +128,11 @@ class SlotLoop:
         return wait(sources + urgent, timeout_ns)
 
     def _has_sink_recovered(self, ready: list[int]) -> bool:
-        signalled = [r.sink for r in self.routes if r.refused and r.sink.descriptor in ready]
-        return any([sink.is_ready() for sink in signalled])  # noqa: C419 - asking clears a signal
+        found = False
+        for route in self.routes:
+            if route.refused and route.sink.descriptor in ready:
+                found |= route.sink.is_ready()  # asking clears the signal, so each is asked
+        return found
 
     def _catch_up(self) -> int:
         """After a stall, read what piled up outside, so that its classes are charged for it."""

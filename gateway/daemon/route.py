@@ -2,9 +2,7 @@
 
 import time
 
-import numpy as np
-
-from gateway.core.records import NEVER
+from gateway.core.records import MOST_FLYING, NEVER
 from gateway.ports.interfaces import Sink, Source
 from gateway.scheduler.scheduler import Scheduler
 from gateway.store.log import Log
@@ -21,41 +19,52 @@ class Route:
         self.is_behind = False  # it has paused, and has not caught up since
         self.refused = False  # the sink has no room
         self._scheduler = scheduler
+        self.retune()
+
+    def retune(self) -> None:
+        """Follow the scheduler's configuration."""
+        config, self.paused = self._scheduler.config, False
+        self._blocks = config.classes[self.index].when_full == "block"
+        self._sends_early = config.send_early
 
     def receive(self, now_ns: int) -> None:
         """Read some arrivals, send those that may go at once, and queue the rest."""
         scheduler, index, source = self._scheduler, self.index, self.source
-        packets, size = NEVER, NEVER
-        if scheduler.config.classes[index].when_full == "block":
+        if self._blocks:  # one more than there is room for shows whether any is kept waiting
             packets, size = scheduler.room(index)
-        # One more than there is room for shows whether any is kept waiting.
-        arrivals = source.read(max(packets, 0) + 1, max(size, 0) + 1)
+            arrivals = source.read(max(packets, 0) + 1, max(size, 0) + 1)
+        else:
+            arrivals = source.read(NEVER, NEVER)
+        sizes, passed = source.sizes, 0
         if source.refusal:
             scheduler.reject(index, source.refusal[0], 1, source.refusal[1])
-        elif not len(arrivals.records) and not self.is_behind:
+        elif not len(sizes) and not self.is_behind:
             return
-        sizes = arrivals.records["size"].astype(np.int64)
-        if passed := scheduler.passable(index, sizes, now_ns):
-            offered, passed = passed, self.sink.send(arrivals.first(passed))
-            self.refused |= passed < offered
+        if self._sends_early and (early := scheduler.passable(index, sizes, now_ns)):
+            passed = self.sink.send(arrivals if early == len(sizes) else arrivals.first(early))
+            self.refused |= passed < early
         received, _, _, kept = scheduler.admit(index, sizes, now_ns, passed, source.more)
-        self.log.append(arrivals, passed, kept)
+        if received or self.log.confirms:
+            self.log.append(arrivals, passed, kept)
         self.paused = passed + received < len(sizes)
         self.is_behind = self.paused or (self.is_behind and source.more)
         source.take(passed + received, self.is_behind)
 
     def check_sink(self) -> None:
         """Leave the class out of the next plan if its sink has no room, or else let it back in."""
-        self.refused = not self.sink.is_ready()
-        self._scheduler.hold(self.index, self.refused)
+        if self.refused or self.log.confirms:  # a piece cannot be refused once it is planned
+            self.refused = not self.sink.is_ready()
+            self._scheduler.hold(self.index, self.refused)
 
     def send(self, quota: int) -> int:
         """Offer the sink this class's part of the plan, and return how many packets it took."""
-        sent, part = 0, self._scheduler.planned_part(self.index)
+        sent, count, part = 0, quota, 0
+        if self.log.confirms:
+            count = min(quota, MOST_FLYING - self.log.flying)
+            part = self._scheduler.planned_part(self.index) if count == quota else 0
         if not quota and not part:
             return 0
-        count = min(quota, self.log.room_in_flight)
-        for packets in self.log.next(count, part if count == quota else 0):
+        for packets in self.log.next(count, part):
             sent += (taken := self.sink.send(packets))
             if taken < len(packets.records):
                 break

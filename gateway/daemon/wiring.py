@@ -17,7 +17,6 @@ from gateway.ports.monitor import Monitor
 from gateway.ports.sockets import Sockets
 from gateway.scheduler.scheduler import Scheduler
 from gateway.store.log import Log
-from gateway.uplink.link import Uplink
 
 _REPORTS_MARK = 100
 
@@ -30,6 +29,8 @@ def build_loop(scheduler: Scheduler, monitor: Monitor, sockets: Sockets) -> Slot
     if stated and not config.uplink:
         link, sinks = stated, _egresses(config, monitor, stated.peak)
     else:
+        from gateway.uplink.link import Uplink  # slow to load, so only where it is used
+
         link = uplink = Uplink(scheduler, logs, stated, monitor.keys, sockets)
         sinks = uplink.sinks
     routes = [

@@ -24,7 +24,7 @@ class Ingress(Reader):
         super().__init__(self._peers.socket, each.framing, self._limit, max_frames)
 
     def take(self, count: int, is_behind: bool = False) -> None:
-        super().take(count)
+        Reader.take(self, count)
         self._peers.read_while_behind = self.messages if is_behind else None
         if self.refusal and self.refusal[0] not in self._explained:
             self._explain(*self.refusal)

@@ -2,13 +2,14 @@
 
 from typing import Protocol
 
-from gateway.core.records import Drop
+from gateway.core.records import Drop, Ints
 from gateway.store.packets import Packets
 
 
 class Source(Protocol):
     descriptor: int  # becomes readable when something arrives, unless there is `more` already
     more: bool
+    sizes: Ints  # of the arrivals that `read` last gave
     refusal: tuple[Drop, int] | None  # why the last read dropped a message, and its size
 
     def read(self, packets: int, size: int) -> Packets:

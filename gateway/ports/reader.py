@@ -1,6 +1,7 @@
 """Reads a PULL socket, in either framing, without blocking."""
 
 import errno
+import functools
 import mmap
 from enum import IntEnum
 from typing import Any, cast
@@ -10,7 +11,7 @@ import numpy as np
 import zmq
 
 from gateway.config.host import Framing
-from gateway.core.records import PACKET, Drop, Records
+from gateway.core.records import PACKET, Drop, Ints, Records
 from gateway.ports import libzmq
 from gateway.ports.sizing import READ_BYTES, staging_bytes
 from gateway.store.packets import (
@@ -75,26 +76,34 @@ class Reader:
             np.zeros(MAX_ARRIVALS, PACKET),
             reserve(staging_bytes(max_bytes)),
         )
-        self._waiting, self._used = self._records[:0], 0
+        self._sizes, self._used = np.zeros(MAX_ARRIVALS, np.int64), 0
+        self.sizes, self._taken, self._count = self._sizes[:0], 0, 0
+        self._view = functools.lru_cache(256)(self._make_view)  # a read's main cost in Python
         self.read(0, 0)  # loads the kernel now, and not in mid-slot
 
     def read(self, packets: int = MAX_ARRIVALS, size: int = READ_BYTES) -> Packets:
         self.refusal = None
-        if not len(self._waiting):
-            count, stop, used = _read(self._reader, self._records, self._data, packets, size)
-            self._waiting, self.more = self._records[:count], stop != 0
+        if self._taken == self._count:
+            count, stop, used = _read(
+                self._reader, self._records, self._sizes, self._data, packets, size
+            )
+            self._taken, self._count, self.more = 0, count, stop != 0
             if stop in _REASONS:
                 self.refusal = _REASONS[stop], self._reader["refused_bytes"].item()
             if self._used > 4 * READ_BYTES > 2 * used:  # a large message has gone
                 memory = cast(Any, self._data.base).obj
                 memory.madvise(mmap.MADV_DONTNEED, 2 * READ_BYTES)
             self._used = used
-        return Packets(self._waiting, self._data)
+        arrivals, self.sizes = self._view(self._taken, self._count)
+        return arrivals
 
     def take(self, count: int) -> None:
-        self._waiting = self._waiting[count:]
-        if len(self._waiting):
+        self._taken += count
+        if self._taken < self._count:
             self.more = True
+
+    def _make_view(self, start: int, stop: int) -> tuple[Packets, Ints]:
+        return Packets(self._records[start:stop], self._data), self._sizes[start:stop]
 
     @property
     def messages(self) -> int:
@@ -103,7 +112,7 @@ class Reader:
 
 @kernel
 def _read(
-    readers: Records, packets: Records, data: Bytes, most: int, size: int
+    readers: Records, packets: Records, sizes: Ints, data: Bytes, most: int, size: int
 ) -> tuple[int, int, int]:
     """Returns how many packets there are, a `Stop`, and the bytes in use."""
     reader, stop = readers[0], Stop.LIMIT.value
@@ -123,6 +132,8 @@ def _read(
         if stop != Stop.LIMIT.value:
             break
     libzmq.msg_close(message)
+    for index in range(reader.count):
+        sizes[index] = packets[index].size
     return reader.count, stop, reader.used
 
 

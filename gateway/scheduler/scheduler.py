@@ -37,6 +37,9 @@ class Admission(NamedTuple):
     kept: Flags  # one for each received, valid until the next `admit`
 
 
+_NONE = Admission(0, 0, 0, np.zeros(0, bool))
+
+
 class Scheduler:
     """Decides how many packets each class sends. It sees sizes and times, never payloads.
 
@@ -65,8 +68,8 @@ class Scheduler:
         self._packets, self._bytes = queues["packets"], queues["bytes"]
         self._planned_offset = queues["plan"]["offset"]
         self._left, self._piece = self.cores["left"], self.cores["piece"]
-        self._slot_end_ns = self.cores["slot_end_ns"]
-        self._slots = self.cores["slots"], self.cores["skipped_slots"]
+        self.slot_number, self.slot_end_ns = -1, 0  # counting those that were skipped
+        self.has_backlog = False  # as the slot started
         self._counts = np.zeros(len(config.classes), np.int64)
         self._kept = np.zeros(0, bool)
         self.inference_ns: int | None = None  # processor time, if the actor ran in this slot
@@ -114,11 +117,11 @@ class Scheduler:
         if not 0 <= capacity <= _MAX_CAPACITY:
             raise ValueError(f"capacity should be from 0 to {_MAX_CAPACITY:g}, not {capacity}")
         extra = 0 if allowance is None else round(allowance - capacity)
-        waiting = calls.start_slot(
+        self.has_backlog, self.slot_number, self.slot_end_ns = calls.start_slot(
             self.cores, self.ring, now_ns, float(capacity), extra, self._counts
         )
         self.inference_ns = None
-        if waiting and self._actor:
+        if self.has_backlog and self._actor:
             self.deciding = True
             try:
                 self._decide(self._actor)
@@ -156,15 +159,6 @@ class Scheduler:
         offset: int = self._planned_offset.item(index)
         return offset
 
-    @property
-    def slot_number(self) -> int:
-        """Of the current slot, counting from 0 and including those that were skipped."""
-        return int(self._slots[0].item() + self._slots[1].item() - 1)
-
-    @property
-    def slot_end_ns(self) -> int:
-        return int(self._slot_end_ns.item())
-
     def slot_at(self, now_ns: int) -> int:
         """The number that the next slot will have, if it starts at `now_ns`."""
         return calls.slot_at(self.cores, now_ns)
@@ -191,7 +185,7 @@ class Scheduler:
         received, dropped, evicted = calls.admit(
             self.cores, self.ring, index, sizes, now_ns, passed, more, self._kept
         )
-        return Admission(received, dropped, evicted, self._kept[:received])
+        return Admission(received, dropped, evicted, self._kept[:received]) if received else _NONE
 
     def reject(self, index: int, reason: Drop, packets: int, size: int) -> None:
         """Count packets, of `size` bytes in all, that were dropped before they could be offered."""

@@ -16,14 +16,14 @@ import contextlib
 import ctypes
 import mmap
 import time
-from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
 from gateway.core import flight
 from gateway.core.queues import place
-from gateway.core.records import MOST_FLYING, NEVER, PACKET, Flags, Queue, Records, Ring
+from gateway.core.records import NEVER, PACKET, Flags, Ints, Queue, Records, Ring
 from gateway.store.packets import (
     SEGMENT_BYTES,
     SPARE_SEGMENTS,
@@ -45,9 +45,9 @@ class Log:
         self._at, self._ring = (cores, ring, index), ring
         queue = cores["queues"][:, index]
         self._flying, self._offset = queue["flying"], queue["offset"]
-        self._confirms, self._first_place = bool(queue["confirms"].item()), queue["base"].item()
+        self.confirms, self._first_place = bool(queue["confirms"].item()), queue["base"].item()
         self._ring_end = self._first_place + queue["mask"].item() + 1
-        self._segments, self._bases, self._used = [reserve(SEGMENT_BYTES)], [0], 0
+        self._segments, self._bases, self._used = [reserve(SEGMENT_BYTES)], np.zeros(1, np.int64), 0
         self._spare: list[Bytes] = []
         self._touched: set[int] = set()  # stretches of the ring, past its first, that are resident
         self._load_kernels()
@@ -56,17 +56,13 @@ class Log:
     def flying(self) -> int:
         return int(self._flying.item())
 
-    @property
-    def room_in_flight(self) -> int:
-        return MOST_FLYING - self.flying if self._confirms else NEVER
-
     def append(self, arrivals: Packets, passed: int, kept: Flags) -> None:
         """Store what the core has just admitted: `passed` early, and of the rest, the `kept`."""
         count = len(self._segments)
-        if passed and self._confirms:
+        if passed and self.confirms:
             self._store(arrivals.first(passed), _ALL)
         if len(kept):
-            self._store(arrivals.after(passed), kept)
+            self._store(arrivals.after(passed) if passed else arrivals, kept)
         if len(self._segments) > count:
             self._free()
 
@@ -74,11 +70,8 @@ class Log:
         """The first `count` queued packets, and the one after as far as `part`, in runs."""
         done, total, begun = 0, count + (part > 0), self._offset.item()
         while done < total:
-            first, start = _find(*self._at, done)
-            number = bisect_right(self._bases, start) - 1
-            base, data = self._bases[number], self._segments[number]
-            length = _run_length(*self._at, done, total, base + len(data))
-            done += length
+            first, length, number, base = _run(*self._at, done, total, self._bases)
+            data, done = self._segments[number], done + length
             records = self._ring[first : first + length]
             yield Packets(records, data, base, begun, part if done == total else 0)
             begun = 0
@@ -93,7 +86,7 @@ class Log:
 
     def tidy(self, until_ns: int) -> None:
         """Give memory back. That takes the system a while, so it stops when time is up."""
-        if len(self._segments) > 1 or self._spare[SPARE_SEGMENTS:] or self._touched:
+        if len(self._segments) > 1 or len(self._spare) > SPARE_SEGMENTS or self._touched:
             self._free()
             while self._spare[SPARE_SEGMENTS:] and time.monotonic_ns() < until_ns:
                 self._spare.pop()
@@ -102,7 +95,7 @@ class Log:
     def _store(self, arrivals: Packets, kept: Flags) -> None:
         left = NEVER
         while left:
-            tail = self._segments[-1], self._bases[-1], self._used
+            tail = self._segments[-1], self._bases.item(-1), self._used
             left, self._used, needed, last = _store(*self._at, *arrivals[:3], kept, left, *tail)
             if left:
                 self._open_segment(needed)
@@ -111,21 +104,18 @@ class Log:
 
     def _open_segment(self, needed: int) -> None:
         reusable = self._spare and needed <= SEGMENT_BYTES
-        self._bases.append(self._bases[-1] + len(self._segments[-1]) + 1)
+        self._bases = np.append(self._bases, self._bases[-1] + len(self._segments[-1]) + 1)
         self._segments.append(
             self._spare.pop() if reusable else reserve(max(needed, SEGMENT_BYTES))
         )
         self._used = 0
 
     def _free(self) -> None:
-        number, queued_from = 0, _queued_from(*self._at)
-        while number < len(self._bases) - 1 and self._bases[number + 1] <= queued_from:
-            if _holds(*self._at, self._bases[number], self._bases[number + 1]):
-                number += 1
-                continue
-            del self._bases[number]
-            if len(segment := self._segments.pop(number)) == SEGMENT_BYTES:
-                self._spare.append(segment)
+        live = np.ones(len(self._bases), bool)
+        if _mark_dead(*self._at, self._bases, live):
+            dead = compress(self._segments, ~live)
+            self._spare += [each for each in dead if len(each) == SEGMENT_BYTES]
+            self._segments, self._bases = list(compress(self._segments, live)), self._bases[live]
 
     def _free_ring(self, until_ns: int) -> None:
         oldest, length = _live_places(*self._at)
@@ -140,12 +130,13 @@ class Log:
     def _load_kernels(self) -> None:
         """Now, and not in mid-slot."""
         self._store(Packets(self._ring[:0], self._segments[0]), _ALL)
-        _run_length(*self._at, 0, 0, 0)
-        _holds(*self._at, _queued_from(*self._at), _live_places(*self._at)[0])
-        self.acknowledge(0, 0)
-        self.rewind()
+        self._free()
+        _live_places(*self._at)
         with contextlib.suppress(IndexError):
-            _find(*self._at, 0)
+            _run(*self._at, 0, 0, self._bases)
+        if self.confirms:
+            self.acknowledge(0, 0)
+            self.rewind()
 
 
 def _release(records: Records) -> None:
@@ -205,34 +196,42 @@ def _store(
 
 
 @kernel
-def _find(cores: Records, ring: Ring, index: int, position: int) -> tuple[int, int]:
-    """A queued packet's place in the ring, and in the log."""
+def _run(
+    cores: Records, ring: Ring, index: int, first: int, stop: int, bases: Ints
+) -> tuple[int, int, int, int]:
+    """The queued packets from `first` that lie side by side in the ring, and in one segment.
+
+    Returns their place and number, and that segment's number and base.
+    """
     queue = cores[0].queues[index]
-    if not 0 <= position < queue.packets:
+    if not 0 <= first < stop <= queue.packets:
         raise IndexError("there are not that many packets")
-    return place(queue, position), ring[place(queue, position)].start
+    start, number = place(queue, first), 0
+    while number + 1 < len(bases) and bases[number + 1] <= ring[start].start:
+        number += 1
+    stop = min(stop, first + queue.base + queue.mask + 1 - start)
+    if number + 1 < len(bases):
+        stop = _first_from(ring, queue, first, stop, bases[number + 1])
+    return start, stop - first, number, bases[number]
 
 
 @kernel
-def _run_length(cores: Records, ring: Ring, index: int, first: int, stop: int, end: int) -> int:
-    """How many queued packets from `first` lie side by side in the ring, and start by `end`."""
-    queue = cores[0].queues[index]
-    stop = min(stop, queue.packets, first + queue.base + queue.mask + 1 - place(queue, first))
-    return _first_from(ring, queue, first, stop, end + 1) - first
-
-
-@kernel
-def _queued_from(cores: Records, ring: Ring, index: int) -> int:
-    """Where the queued packets start, but for one that has begun to leave."""
-    queue = cores[0].queues[index]
+def _mark_dead(cores: Records, ring: Ring, index: int, bases: Ints, live: Flags) -> bool:
+    """Find the segments that no packet lies in, which can only be before the queued ones."""
+    queue, found = cores[0].queues[index], False
     first = int(queue.offset > 0)
-    return int(ring[place(queue, first)].start) if first < queue.packets else NEVER
+    queued_from = ring[place(queue, first)].start if first < queue.packets else NEVER
+    for number in range(len(bases) - 1):
+        if bases[number + 1] > queued_from:
+            break
+        live[number] = _holds(ring, queue, bases[number], bases[number + 1])
+        found |= not live[number]
+    return found
 
 
 @kernel
-def _holds(cores: Records, ring: Ring, index: int, start: int, end: int) -> bool:
+def _holds(ring: Ring, queue: Queue, start: int, end: int) -> bool:
     """Whether any packet, in flight or queued, starts between these."""
-    queue = cores[0].queues[index]
     for low, high in (-queue.gap - queue.flying, -queue.gap), (0, queue.packets):
         found = _first_from(ring, queue, low, high, start)
         if found < high and ring[place(queue, found)].start < end:

@@ -17,7 +17,7 @@ _ppoll = ctypes.CDLL(None).ppoll
 def wait(readable: Sequence[int], timeout_ns: int, writable: Sequence[int] = ()) -> list[int]:
     """Those that are ready. It returns early, with none, if a signal comes."""
     entries, count, timeout, pairs = _request(tuple(readable), tuple(writable))
-    timeout[0], timeout[1] = divmod(max(0, timeout_ns), 1_000_000_000)
+    timeout[0], timeout[1] = divmod(timeout_ns, 1_000_000_000) if timeout_ns > 0 else (0, 0)
     if _ppoll(entries, count, timeout, None) <= 0:
         return []
     return [descriptor for descriptor, entry in pairs if entry.revents]
