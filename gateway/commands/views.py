@@ -1,5 +1,7 @@
 """How a daemon's status looks in a terminal."""
 
+import math
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -50,17 +52,29 @@ def status_view(status: dict[str, Any]) -> "Group":
     if link["stale"]:
         lines.append("         STALE: with no fresh report, that is the minimum")
     if uplink := status["uplink"]:
-        figures = f"round trip {uplink['round_trip_ms']:.1f} ms"
+        figures = f"round trip {uplink['round_trip_ms']:.1f} ms, {percent(uplink['loss'])} lost"
         figures += f", {uplink['in_flight_bytes']:,} bytes in flight"
         state = f"DOWN: {uplink['problem']}" if uplink["problem"] else figures
         lines.append(f"uplink   {uplink['endpoint']}, {state}")
         lines += [f"         {name} waits for its consumer there" for name in uplink["stalled"]]
+        lines += [f"         {line}" for line in _link_guard(uplink)]
     for each in status["classes"]:
         if each["keeps_budget"] is not None:
             verdict = "kept" if each["keeps_budget"] else "NOT KEPT"
             guarded = f"; {_standing(each)}" if status["guard"] else ""
             lines.append(f"budget   {each['name']}: {verdict}{guarded}")
     return Group(*lines, "", class_table(status["classes"]))
+
+
+def _link_guard(uplink: dict[str, Any]) -> Iterator[str]:
+    if uplink["held_back"] >= 0.005:
+        yield f"the guard holds back {uplink['held_back']:.0%} of the link"
+    for name, count in uplink["copies"].items():
+        yield f"{name} is sent {count + 1} times, against loss"
+    for name, found in uplink["cannot_keep"].items():
+        could = found["deadline_ms"]
+        advice = f"; a deadline of {math.ceil(could):,} ms could be kept" if could else ""
+        yield f"{name} CANNOT KEEP its budget: {found['cause']}{advice}"
 
 
 def _standing(each: dict[str, Any]) -> str:

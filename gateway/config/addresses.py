@@ -3,7 +3,7 @@
 import ipaddress
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 _MAX_IPC_PATH_BYTES = 107
@@ -55,21 +55,24 @@ class HostPort:
 
 @dataclass(frozen=True)
 class Endpoint:
-    """A ZeroMQ endpoint, which its owner binds, or connects to if it is written with `>`."""
+    """An endpoint, which its owner binds, or connects to if it is written with `>`."""
 
     place: HostPort | Path
     connects: bool = False
+    is_quic: bool = False  # only an uplink's can be
 
     @classmethod
-    def parse(cls, text: str, folder: Path = Path()) -> "Endpoint":
+    def parse(cls, text: str, folder: Path = Path(), allows_quic: bool = False) -> "Endpoint":
         connects = text.startswith(">")
         transport, _, rest = text.removeprefix(">").partition("://")
-        if transport == "tcp":
+        if transport == "tcp" or (transport == "quic" and allows_quic):
             place = HostPort.parse(rest)
             if connects and place.is_wildcard:
                 raise ValueError("cannot connect to every address; name one host")
-            return cls(place, connects)
+            return cls(place, connects, transport == "quic")
         if transport != "ipc" or not rest:
+            if allows_quic:
+                raise ValueError("should look like quic://hub.example:5590 or tcp://*:5590")
             raise ValueError("should look like tcp://127.0.0.1:5560 or ipc:///run/alarm.sock")
         if rest.startswith("@"):
             raise ValueError("an abstract socket has no permissions to guard it; use a path")
@@ -85,11 +88,13 @@ class Endpoint:
             return f"ipc://{self.place}"
         # ZeroMQ resolves host names when it connects, but not when it binds.
         named = self.place.host == "localhost"
-        return f"tcp://{self.place.from_this_host() if named else self.place}"
+        return f"{'quic' if self.is_quic else 'tcp'}://{self.place.from_this_host() if named else self.place}"
 
     def overlaps(self, other: "Endpoint") -> bool:
         """Whether the two name the same place, or both bind a port and one on every address."""
         here, there = self.place, other.place
+        if self.is_quic != other.is_quic:
+            return False
         if isinstance(here, Path) or isinstance(there, Path) or self.connects or other.connects:
             return self.address == other.address
         either_is_wildcard = here.is_wildcard or there.is_wildcard
@@ -107,8 +112,8 @@ class Endpoint:
     def peer(self) -> "Endpoint":
         """The other end, for a client on this host."""
         if self.connects or isinstance(self.place, Path):
-            return Endpoint(self.place, not self.connects)
-        return Endpoint(self.place.from_this_host(), connects=True)
+            return replace(self, connects=not self.connects)
+        return replace(self, place=self.place.from_this_host(), connects=True)
 
     def __str__(self) -> str:
         return (">" if self.connects else "") + self.address

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from gateway.config.addresses import Endpoint, HostPort
 from gateway.config.values import (
@@ -16,6 +16,7 @@ from gateway.config.values import (
     HttpAddress,
     Name,
     Table,
+    UplinkEndpoint,
     ZmqEndpoint,
 )
 
@@ -34,17 +35,23 @@ class Curve(Table):
 class Uplink(Table):
     """The connection between a gateway and the far end."""
 
-    endpoint: ZmqEndpoint | None = None  # that `run` connects to
-    listen: ZmqEndpoint | None = None  # that `receive` binds, if it is not the same
+    endpoint: UplinkEndpoint | None = None  # that `run` connects to
+    listen: list[UplinkEndpoint] = Field([], max_length=16)  # that `receive` binds, if not the same
     metrics: HttpAddress = HostPort("127.0.0.1", 9465)  # of `receive`
     site: Name = Field(default_factory=lambda: os.uname().nodename)
     site_frame: bool = False
     plaintext: bool = False
+    keepalive_s: float = Field(25.0, ge=0.1, le=3_600)
+
+    @field_validator("listen", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: object) -> object:
+        return [] if value is None else value if isinstance(value, list) else [value]
 
     @property
     def dialled(self) -> Endpoint:
         assert self.endpoint is not None
-        return Endpoint(self.endpoint.place).peer()
+        return self.endpoint.peer()
 
 
 class Outbound(Table):

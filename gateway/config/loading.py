@@ -27,7 +27,7 @@ _ADVICE = {
     "link": 'write a [link] table, such as source = "fixed" and rate_mbps = 10',
     "dscp": "write a list of numbers, such as [46]",
     "ports": "write a list of numbers, such as [502]",
-    "uplink": 'write an [uplink] table, such as listen = "tcp://*:5590"',
+    "uplink": 'write an [uplink] table, such as listen = "quic://*:5590"',
     "classes": "write a [[classes]] table for each of 1 to 16 classes",
 }
 
@@ -53,7 +53,7 @@ def _explain(model: type[BaseModel], table: Any, detail: ErrorDetails, within: s
     owner, candidates = model, [model]
     for step in detail["loc"]:
         if isinstance(step, int):
-            table = table[step]
+            table = table[step] if isinstance(table, list) else table
             name = table.get("name") if isinstance(table, dict) else None
             keys[-1] += f"[{name!r}]" if name and isinstance(name, str) else f"[{step + 1}]"
         elif len(candidates) > 1:  # pydantic names the `source` or `model` that it chose

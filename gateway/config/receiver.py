@@ -24,28 +24,32 @@ class ReceiverConfig(Host):
     _is_a_gateways: bool = PrivateAttr(False)
 
     @property
-    def listen(self) -> Endpoint:
-        written = self.uplink.listen or self.uplink.endpoint
-        assert written is not None
-        return Endpoint(written.place)
+    def listen(self) -> list[Endpoint]:
+        return self.uplink.listen or ([self.uplink.endpoint] if self.uplink.endpoint else [])
+
+    @property
+    def uplink_has_keys(self) -> bool:
+        """It uses them even on loopback, if its gateways do, so that it can be tunnelled."""
+        if not (self.curve and self.curve.clients_dir):
+            return False
+        expected = not self._is_a_gateways or bool(self.curve.server_key_file)
+        return expected or not all(each.is_local for each in self.listen)
 
     def is_encrypted(self, endpoint: Endpoint) -> bool:
-        """The uplink uses keys even on loopback, if its gateways do, so it can be tunnelled."""
-        if endpoint != self.listen or not endpoint.is_local:
-            return super().is_encrypted(endpoint)
-        expected = not self._is_a_gateways or bool(self.curve and self.curve.server_key_file)
-        return expected and self._has_keys_for(endpoint)
+        return self.uplink_has_keys if endpoint in self.listen else super().is_encrypted(endpoint)
 
     @model_validator(mode="after")
     def _endpoints_are_sound(self) -> Self:
-        if not (self.uplink.listen or self.uplink.endpoint):
-            raise ValueError('uplink.listen: required, but missing; write, say, "tcp://*:5590"')
-        self._require_keys(self.listen, "uplink.listen", self.uplink.plaintext, " under [uplink]")
+        if not self.listen:
+            raise ValueError('uplink.listen: required, but missing; write, say, "quic://*:5590"')
+        for place in self.listen:
+            self._require_keys(place, "uplink.listen", self.uplink.plaintext, " under [uplink]")
         for each in self.classes:
             self._require_keys(each.egress, f"classes[{each.name!r}].egress", self.plaintext)
             if self.is_encrypted(each.egress) and not each.egress.connects:
                 self._require_consumers_list(each)
-        own = [(Endpoint(self.uplink.metrics), "uplink.metrics"), (self.listen, "uplink.listen")]
+        own = [(Endpoint(self.uplink.metrics), "uplink.metrics")]
+        own += [(each, "uplink.listen") for each in self.listen]
         require_distinct(self.classes, own)
         return self
 

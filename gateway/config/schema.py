@@ -97,6 +97,10 @@ class Config(Host):
             found.setdefault(self.link.endpoint, "link.endpoint")
         return found
 
+    @property
+    def uplink_has_keys(self) -> bool:
+        return bool(self.uplink and self.is_encrypted(self.uplink.dialled))
+
     def is_encrypted(self, endpoint: Endpoint) -> bool:
         """The uplink uses keys even on loopback, so that it can be tunnelled."""
         if self.uplink and endpoint == self.uplink.dialled:

@@ -1,5 +1,6 @@
 """The kinds of value that a configuration is made of."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -49,6 +50,12 @@ def _endpoint(value: Any, info: ValidationInfo) -> Endpoint:
     return value if isinstance(value, Endpoint) else Endpoint.parse(_text(value), _folder(info))
 
 
+def _uplink_endpoint(value: Any, info: ValidationInfo) -> Endpoint:
+    if isinstance(value, Endpoint):
+        return value
+    return replace(Endpoint.parse(_text(value), _folder(info), allows_quic=True), connects=False)
+
+
 def _host_port(value: Any) -> HostPort:
     return value if isinstance(value, HostPort) else HostPort.parse(str(value))
 
@@ -57,6 +64,7 @@ _AS_TEXT = PlainSerializer(str, when_used="json")
 
 FilePath = Annotated[Path, PlainValidator(_path), _AS_TEXT]
 ZmqEndpoint = Annotated[Endpoint, PlainValidator(_endpoint), _AS_TEXT]
+UplinkEndpoint = Annotated[Endpoint, PlainValidator(_uplink_endpoint), _AS_TEXT]
 HttpAddress = Annotated[HostPort, PlainValidator(_host_port), _AS_TEXT]
 Name = Annotated[str, Field(max_length=64), AfterValidator(_text)]
 Text = Annotated[str, AfterValidator(_text)]

@@ -140,6 +140,14 @@ def commit(cores: Records, ring: Ring, sent: Ints, now_ns: int) -> bool:
 
 
 @kernel
+def allow(cores: Records, classes: int, units: int) -> None:
+    core = cores[0]
+    core.left = core.left if units < 0 else units
+    for index in range(core.classes):
+        core.queues[index].paced = not classes >> index & 1
+
+
+@kernel
 def slot_at(cores: Records, now_ns: int) -> int:
     core = cores[0]
     return int(core.slots + core.skipped_slots + slot.skipped_by(core, now_ns))

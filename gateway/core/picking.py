@@ -24,13 +24,14 @@ def withdraw(queue: Queue) -> None:
     """Take a class's part out of the plan, so that committing it would change nothing."""
     queue.plan.packets = queue.plan.units = 0
     queue.plan.offset = queue.offset
-    queue.plan.deficit = queue.deficit if wanted(queue) else 0.0
+    queue.plan.deficit = queue.deficit if wanted(queue) or queue.paced else 0.0
 
 
 @kernel
 def wanted(queue: Queue) -> int:
-    """The units that a class could still send: none, if its consumer has refused."""
-    units: int = 0 if queue.slot.refused or queue.slot.expiring else queue.units - queue.plan.units
+    """The units that a class could still send: none, if it has to sit this plan out."""
+    sits_out = queue.slot.refused or queue.slot.expiring or queue.paced
+    units: int = 0 if sits_out else queue.units - queue.plan.units
     return units
 
 

@@ -96,7 +96,7 @@ def free_packets(queue: Queue) -> float:
 @kernel
 def may_pass(core: Core, queue: Queue, size: int, left: int) -> bool:
     """Whether `send_early` lets an arrival go at once, with `left` units of the slot unspent."""
-    idle = queue.packets == 0 and not queue.slot.refused
+    idle = queue.packets == 0 and not queue.slot.refused and not queue.paced
     fits = left > 0 and cost(core, size) <= max(left, core.piece)
     return bool(core.send_early and idle and fits and size <= queue.settings.max_packet_bytes)
 

@@ -151,6 +151,7 @@ QUEUE = _record(
     missed_credit="f8",  # likewise, missed packets
     settled_received="i8",  # the totals that `missed_credit` has taken into account
     settled_missed="i8",
+    paced="?",  # the link is letting only other classes send for the moment
     first="?",  # the guard serves it first
     owed="f8",  # units of `min_share` not yet served
     mean_arrivals="f8",

@@ -46,7 +46,7 @@ class Daemon:
         except PolicyError as error:
             self.scheduler.fall_back(str(error))
         self.monitor = Monitor(config, keys, sockets)
-        self.loop = build_loop(self.scheduler, self.monitor, sockets)
+        self.loop = build_loop(self.scheduler, self.monitor)
         self.handover = Handover()
         self.started = time.monotonic()
         self.draining = False

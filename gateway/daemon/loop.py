@@ -29,7 +29,7 @@ class SlotLoop:
     def run_slot(self) -> None:
         """Send what was waiting, then take in arrivals and news of the link until the slot ends."""
         self._start_slot()
-        if self.scheduler.has_backlog:
+        if self.link.attend(monotonic_ns(), []) | self.scheduler.has_backlog:
             self._send()
         self._tidy()
         end_ns = self.scheduler.slot_end_ns

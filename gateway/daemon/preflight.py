@@ -20,10 +20,11 @@ from gateway.ports.keys import read_keys
 from gateway.scheduler.report import describe_rate
 from gateway.traces.capacity import describe_capacity
 from gateway.traces.traffic import check_traffic
-from gateway.uplink.sender import MOST_UNACKNOWLEDGED
+from gateway.uplink.protocol import MOST_UNACKNOWLEDGED
 
 # Python, its libraries and two policies, at the peak that compiling the kernels reaches.
 _PROGRAM_BYTES = 400 * MIB
+_FLYING_MS = 4_000
 _HISTORY_COPIES = 4  # while it is being recorded
 
 
@@ -58,11 +59,11 @@ def check_gateway(config: Config, policy: str | None = None) -> tuple[list[str],
 def check_receiver(config: ReceiverConfig) -> tuple[list[str], list[str]]:
     """The same, for the far end."""
     facts = [
-        f"a receiver on {config.listen}, for {', '.join(each.name for each in config.classes)}"
+        f"a receiver on {' and '.join(map(str, config.listen))}, for {', '.join(each.name for each in config.classes)}"
     ]
-    if config.is_encrypted(config.listen):
+    if config.uplink_has_keys:
         facts.append(f"sites: {', '.join(sorted(name for name, _ in read_keys(config).names))}")
-    endpoints = [config.listen, *(each.egress for each in config.classes)]
+    endpoints = [*config.listen, *(each.egress for each in config.classes)]
     return facts, list(_access_warnings(config, endpoints))
 
 
@@ -92,7 +93,11 @@ def _memory_facts(config: Config, peak_capacity: float) -> Iterator[str]:
         return f"{math.ceil(size / MIB):,} MiB"
 
     queues = sum(sizing.queue_bytes(config, each) for each in config.classes)
-    queues += MOST_UNACKNOWLEDGED * 2 if config.uplink else 0  # ZeroMQ may hold a copy
+    if config.uplink:  # what is in flight for a few seconds, of which the carrier holds a copy
+        flying = (
+            peak_capacity * _FLYING_MS / config.slot_ms if config.link.counts_bytes else math.inf
+        )
+        queues += 2 * round(min(flying, MOST_UNACKNOWLEDGED)) * len(config.classes)
     slots = history.slots_kept(config)
     past = _HISTORY_COPIES * slots * history.row_type(config).itemsize
     yield f"history: {slots * config.slot_ms / 60_000:,.4g} minutes"

@@ -41,7 +41,8 @@ class Route:
         elif not len(sizes) and not self.is_behind:
             return
         if self._sends_early and (early := scheduler.passable(index, sizes, now_ns)):
-            passed = self.sink.send(arrivals if early == len(sizes) else arrivals.first(early))
+            if not self.log.confirms or self.sink.is_ready():
+                passed = self.sink.send(arrivals if early == len(sizes) else arrivals.first(early))
             self.refused |= passed < early
         received, _, _, kept = scheduler.admit(index, sizes, now_ns, passed, source.more)
         if received or self.log.confirms:

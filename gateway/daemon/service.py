@@ -29,7 +29,6 @@ from gateway.system.web import Page, serve_pages
 log = logging.getLogger(__name__)
 
 _UNHEALTHY_SECONDS = 2
-_LEAST_LINGER_MS = 100
 
 
 def run(config: Config, signals: Signals) -> None:
@@ -57,9 +56,10 @@ def run(config: Config, signals: Signals) -> None:
             supervisor.stopping(daemon.config.drain_ms)
             deadline = time.monotonic() + daemon.config.drain_ms / 1000
             drain(daemon.loop, run_slot, give_up=lambda: signals.stops > 1)
-        spare_ms = 1000 * (deadline - time.monotonic()) if signals.stops == 1 else 0
-        if not sockets.close(max(spare_ms, _LEAST_LINGER_MS)):
-            log.warning("a consumer did not take all that was sent to it")
+            taken = daemon.monitor.await_consumers(
+                lambda: time.monotonic() > deadline or signals.stops > 1
+            )
+        sockets.finish(1000 * (deadline - time.monotonic()) if signals.stops == 1 else 0, taken)
 
 
 @contextlib.contextmanager

@@ -14,14 +14,13 @@ from gateway.ports.egress import Egress
 from gateway.ports.ingress import Ingress
 from gateway.ports.interfaces import Sink
 from gateway.ports.monitor import Monitor
-from gateway.ports.sockets import Sockets
 from gateway.scheduler.scheduler import Scheduler
 from gateway.store.log import Log
 
 _REPORTS_MARK = 100
 
 
-def build_loop(scheduler: Scheduler, monitor: Monitor, sockets: Sockets) -> SlotLoop:
+def build_loop(scheduler: Scheduler, monitor: Monitor) -> SlotLoop:
     config = scheduler.config
     logs = [Log(scheduler.cores, scheduler.ring, index) for index in range(len(config.classes))]
     stated = None if isinstance(config.link, MeasuredLink) else _stated_link(config, monitor)
@@ -31,7 +30,7 @@ def build_loop(scheduler: Scheduler, monitor: Monitor, sockets: Sockets) -> Slot
     else:
         from gateway.uplink.link import Uplink  # slow to load, so only where it is used
 
-        link = uplink = Uplink(scheduler, logs, stated, monitor.keys, sockets)
+        link = uplink = Uplink(scheduler, logs, stated, monitor.keys)
         sinks = uplink.sinks
     routes = [
         Route(scheduler, index, Ingress(config, each, monitor), logs[index], sinks[index])

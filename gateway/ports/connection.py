@@ -20,6 +20,7 @@ SILENCE_SECONDS = 15
 _TCP_INFO = struct.Struct("BxxB20xI16xI8xI")
 _ESTABLISHED, _CLOSED = 1, 7
 _LOST_PROBES = 3
+_LAST_BUFFER_BYTES = 256 << 20  # or as much of it as `net.core.wmem_max` allows
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 10, socket.TCP_KEEPINTVL: 5, socket.TCP_KEEPCNT: 3}
 
 
@@ -111,6 +112,17 @@ class Connection:
         elif self._doubted_since is None or answered_at > self._doubted_since:
             self._doubted_since = now
         return self._doubted_since is not None and now - self._doubted_since > SILENCE_SECONDS
+
+    def has_taken_all(self) -> bool:
+        """At a stop: whether what was written is safe from this end's closing.
+
+        TCP's is, so the kernel is asked to make room for what ZeroMQ still holds. Over ipc, a peer
+        that is behind discards what it has not read.
+        """
+        if self._twin.family == socket.AF_UNIX:
+            return not self.unsent_bytes
+        self._twin.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _LAST_BUFFER_BYTES)
+        return True
 
     def send_away(self) -> None:
         """The peer hangs up and keeps what it has not written. What it has can still be read."""

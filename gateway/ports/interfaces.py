@@ -30,12 +30,14 @@ class Source(Protocol):
 
 
 class Sink(Protocol):
-    """One that confirms packets does so later, to the class's log."""
+    """One that confirms packets does so later, to the class's log. It also takes pieces, and is
+    offered nothing unless it has just said that it is ready.
+    """
 
     descriptor: int | None  # becomes readable when `is_ready` may have changed
 
     def is_ready(self) -> bool:
-        """Whether it has room. If so, and it takes pieces, it takes all that it is next offered."""
+        """Whether it has room. If so, and it confirms, it takes all that it is next offered."""
 
     def send(self, packets: Packets) -> int:
         """Returns how many whole packets it took, from the first."""

@@ -8,7 +8,7 @@ import socket as system
 import struct
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import zmq
@@ -65,6 +65,19 @@ class Monitor:
     def send_away(self, peers: Peers) -> None:
         with self._lock:
             peers.send_away()
+
+    def await_consumers(self, give_up: Callable[[], bool]) -> bool:
+        """At a stop, wait until consumers have what was sent to them. Returns whether they do."""
+        in_a_row = 0  # ZeroMQ may have been about to write more
+        while True:
+            with self._lock:
+                found = [
+                    c for p in self.endpoints if p.are_consumers for c in p.connections.values()
+                ]
+                in_a_row = in_a_row + 1 if all([each.has_taken_all() for each in found]) else 0  # noqa: C419
+            if in_a_row > 2 or give_up():
+                return in_a_row > 0
+            time.sleep(0.005)
 
     @contextlib.contextmanager
     def on_duty(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Opens ZeroMQ sockets with safe options, and closes them in bounded time."""
 
 import contextlib
+import logging
 import os
 import socket as system
 import time
@@ -13,6 +14,10 @@ from gateway.config.addresses import Endpoint
 from gateway.config.host import Host
 from gateway.errors import GatewayError
 from gateway.ports.sizing import backstop_bytes
+
+log = logging.getLogger(__name__)
+
+_LEAST_LINGER_MS = 100
 
 
 class Sockets:
@@ -47,6 +52,11 @@ class Sockets:
                 self._bind(socket, endpoint)
         except (zmq.ZMQError, OSError) as error:
             raise GatewayError(f"cannot open {endpoint}: {os.strerror(error.errno or 0)}") from None
+
+    def finish(self, spare_ms: float, were_taken: bool) -> None:
+        """Close everything at a stop, and warn if a consumer has been left short."""
+        if not (self.close(max(spare_ms, _LEAST_LINGER_MS)) and were_taken):
+            log.warning("a consumer did not take all that was sent to it")
 
     def close(self, linger_ms: float = 0) -> bool:
         """Close everything. Returns whether peers took all that was sent within `linger_ms`."""

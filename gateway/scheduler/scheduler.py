@@ -63,11 +63,13 @@ class Scheduler:
         self.cores, rings = build.allocate(config, 1, splits, confirms, logged)
         self.ring = rings[0]
         _load_kernels(self.ring.dtype)
+        if confirms:
+            self.allow(-1, None)  # loads the kernel
         queues = self.cores["queues"][0, : len(config.classes)]
         self._refused = queues["slot"]["refused"]
         self._packets, self._bytes = queues["packets"], queues["bytes"]
         self._planned_offset = queues["plan"]["offset"]
-        self._left, self._piece = self.cores["left"], self.cores["piece"]
+        self._left = self.cores["left"]
         self.slot_number, self.slot_end_ns = -1, 0  # counting those that were skipped
         self.has_backlog = False  # as the slot started
         self._counts = np.zeros(len(config.classes), np.int64)
@@ -154,6 +156,14 @@ class Scheduler:
             raise IndexError("there is no class with that number")
         self._refused[index] = held
 
+    def allow(self, classes: int, units: int | None) -> None:
+        """From now on, let only the classes with these bits send, and `units` in all, if given."""
+        calls.allow(self.cores, classes, -1 if units is None else units)
+
+    def set_path(self, path_ns: int, news_ns: int) -> None:
+        """How long a packet takes to be delivered once sent, and news of that may take to come."""
+        self.cores["path_ns"], self.cores["news_ns"] = path_ns, news_ns
+
     def planned_part(self, index: int) -> int:
         """The bytes of the packet after a class's quota that should be gone once it is sent."""
         offset: int = self._planned_offset.item(index)
@@ -210,14 +220,9 @@ class Scheduler:
         return self.config.send_early and self.has_capacity
 
     @property
-    def is_full(self) -> bool:
-        """Whether the slot's capacity is spent, with packets left that could have used more."""
-        return not self.has_capacity and bool(self._packets[~self._refused].any())
-
-    @property
-    def piece_bytes(self) -> int:
-        piece: int = self._piece.item()
-        return piece
+    def backlogs(self) -> list[int]:
+        packets: list[int] = self._packets.tolist()
+        return packets
 
     @property
     def is_empty(self) -> bool:

@@ -1,6 +1,12 @@
-"""A gateway's end of one acknowledged connection to a receiver.
+"""Carries every class to a receiver, and learns from it when each packet was delivered.
 
-protocol   the messages, and their parser
-sender     connects, keeps what is unacknowledged, and sends it again
-channel    one class's packets, cut into messages
+protocol   the session's messages, and their parser
+stream     a class's packets as bytes
+session    the gateway's end of the session
+pacing     how much may leave, and the guard on the link
+carriers   QUIC and TCP, which authenticate the two ends and move each class's bytes
+link       all that, as the slot loop sees it
+receiver   the far end
+
+The first four have no socket or clock.
 """

@@ -1,152 +1,190 @@
-"""The uplink as the slot loop sees it: a link, and a sink for each class."""
+"""The uplink as the slot loop sees it: a link, and a sink for each class.
 
+Rate control lets a slot's capacity out in several small allowances, each of which the core divides.
+Between them, a *light* class, which is guarded and takes little of the link, may still send: waiting
+here could only make it later.
+"""
+
+import logging
 from collections.abc import Callable, Iterator
 from time import monotonic_ns
 from typing import Any
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 
 from gateway.config import Config
 from gateway.links.live import LiveLink, capacity_range
 from gateway.ports.interfaces import Sink
 from gateway.ports.keys import Keys
-from gateway.ports.sockets import Sockets
 from gateway.scheduler.scheduler import Scheduler
 from gateway.store.log import Log
 from gateway.store.packets import Packets
-from gateway.uplink import protocol, stream
-from gateway.uplink.rate import Estimator
-from gateway.uplink.sender import Sender
+from gateway.uplink import figures, stream
+from gateway.uplink.carriers.dialler import Dialler
+from gateway.uplink.carriers.interface import Problem
+from gateway.uplink.pacing.pacer import Pacer
+from gateway.uplink.promises import Promises
+from gateway.uplink.session import Session
 
-_MESSAGE_BYTES = 16 << 10
+log = logging.getLogger(__name__)
+
+_PAYLOAD_SHARE = 0.945  # of the bytes on the link
+_REVIEW_NS = 100_000_000
+_NEWS_NS, _NEWS_TRIPS = 500_000_000, 3  # enough for an acknowledgement to be lost twice
+_ANY_RATE = 1e12
+_EVERY_CLASS = -1
+_CONNECTED = Problem("reset", "the connection was lost")  # what to say if nothing more is known
 
 
-class Channel:
-    descriptor: int | None = None
+class _Channel:
+    descriptor: int | None = None  # the link's own says when to ask again
 
-    def __init__(self, sender: Sender, index: int) -> None:
-        self._sender, self._index = sender, index
+    def __init__(self, uplink: "Uplink", index: int) -> None:
+        self._uplink, self._index = uplink, index
 
     def is_ready(self) -> bool:
-        return self._sender.has_room and not self._sender.stalled >> self._index & 1
+        return self._uplink.is_up and self._uplink.session.is_ready(self._index)
 
     def send(self, packets: Packets) -> int:
-        sender, count, now_ns = self._sender, len(packets.records), monotonic_ns()
-        if sender.problem:
-            return 0
-        whole = b"" if packets.begun or packets.unfinished else stream.encode(packets)
-        if 0 < len(whole) <= _MESSAGE_BYTES:
-            message = protocol.Packets(self._index, sender.next_serial(), memoryview(whole))
-            sender.send(message, count, now_ns)
-            return count
-        for number in range(count):
-            one = packets.after(number).first(1)
-            content = memoryview(stream.encode(one))
-            start = min(packets.begun, len(content) - 1) if number == 0 else 0
-            stop = len(content)
-            if packets.unfinished and number == count - 1:
-                stop = min(packets.unfinished, stop - 1)
-            for offset in range(start, stop, _MESSAGE_BYTES):
-                end = min(stop, offset + _MESSAGE_BYTES)
-                piece = protocol.Piece(
-                    self._index, sender.next_serial(), offset, len(content), content[offset:end]
-                )
-                sender.send(piece, int(end == len(content)), now_ns)
-        return count - (packets.unfinished > 0)
+        return self._uplink.session.send(self._index, packets, monotonic_ns())
 
 
 class Uplink(LiveLink):
+    """With a `stated` link, each slot has that capacity, and rate control is only a further limit."""
+
     def __init__(
-        self,
-        scheduler: Scheduler,
-        logs: list[Log],
-        stated: LiveLink | None,
-        keys: Keys,
-        sockets: Sockets,
+        self, scheduler: Scheduler, logs: list[Log], stated: LiveLink | None, keys: Keys
     ) -> None:
         super().__init__()
-        config, self._scheduler, self._stated = scheduler.config, scheduler, stated
-        self._seconds = config.slot_ms / 1000
-        self._estimator = Estimator(capacity_range(config)[1] / self._seconds, self._seconds)
-        self._sender = Sender(config, keys, sockets, None if stated else self._estimator)
-        self._sender.logs, self.descriptors = logs, [self._sender.descriptor]
-        self.sinks: list[Sink] = [Channel(self._sender, index) for index in range(len(logs))]
-        scheduler.cores["news_ns"] = 10**9
+        config, self._scheduler, self.stated = scheduler.config, scheduler, stated
+        assert config.uplink is not None
+        self.endpoint, self._seconds = config.uplink.dialled, config.slot_ms / 1000
+        self.pacer = Pacer(_ANY_RATE, sees_loss=self.endpoint.is_quic)
+        named = dict(zip(config.names, logs, strict=True))
+        self.session = Session(
+            named, self.pacer, config.link.counts_bytes, config.uplink.keepalive_s
+        )
+        self.promises = Promises(scheduler, self.pacer, self.session)
+        self.sinks: list[Sink] = [_Channel(self, index) for index in range(len(logs))]
+        self.is_up, self.refusals = False, 0
+        self._dialler = Dialler(
+            "quic" if self.endpoint.is_quic else "tcp",
+            self.endpoint.place,
+            config.uplink.site,
+            len(logs),
+            keys if config.uplink_has_keys else None,
+            self.session.open,
+        )
+        self.descriptors, self.due_ns = [self._dialler.descriptor], 0
+        self._logged: Problem | None = None
+        self._review_ns = self._written = self._slot_written = 0
+        self._light_bytes, self._is_paced, self._was_full = 0.0, False, False
         stream.load_kernels()
         self.prepare(config)()
 
+    @property
+    def problem(self) -> Problem | None:
+        if self.session.is_open:
+            return None
+        return self._dialler.problem or self._logged or Problem("silence", "not yet connected")
+
     def prepare(self, config: Config) -> Callable[[], None]:
-        stated = self._stated.prepare(config) if self._stated else lambda: None
-        rate = capacity_range(config)[1] / self._seconds
-
-        def take_up() -> None:
-            stated()
-            self._estimator.max_rate, self._estimator.rate = rate, min(rate, self._estimator.rate)
-            if config.link.counts_bytes:
-                self._sender.limit_to(rate)
-
-        return take_up
+        if self.stated:
+            return self.stated.prepare(config)
+        rate = capacity_range(config)[1] / self._seconds / _PAYLOAD_SHARE
+        return lambda: setattr(self.pacer, "max_rate", rate)
 
     def start_slot(self, number: int, now_ns: int) -> None:
-        self._sender.tend(now_ns)
-        if self._stated:
-            self._stated.start_slot(number, now_ns)
-            self.capacity = self._stated.capacity
-        else:
-            self.capacity = self._estimator.rate * self._seconds
-            self.allowance = self._estimator.allowance(now_ns / 1e9)
-        if self._sender.problem:
-            self.capacity, self.allowance = 0, None
+        if now_ns >= self._review_ns:
+            self._review(now_ns)
+        self.is_up = self.session.is_open  # not in mid-slot, so that what has expired goes first
+        measured = self.pacer.rate * _PAYLOAD_SHARE * self._seconds
+        self._light_bytes = min(self._light_bytes + measured, measured)
+        if self.stated:
+            self.stated.start_slot(number, now_ns)
+        self.capacity = (self.stated.capacity if self.stated else measured) if self.is_up else 0.0
+        self.allowance = None if self.stated else 0.0
 
     def attend(self, now_ns: int, ready: list[int]) -> bool:
-        if self._sender.unread or self._sender.descriptor in ready:
-            self._sender.listen(now_ns)
-        return False
+        if self._dialler.descriptor in ready or now_ns >= self._dialler.due_ns:
+            self._dialler.attend(now_ns)
+            self._obey_verdict(now_ns)
+        if not self.is_up:
+            return False
+        allowance = self.pacer.allowance(now_ns)
+        self._is_paced = allowance <= 0
+        classes = _EVERY_CLASS
+        if self._is_paced:
+            classes = self.promises.light if self._light_bytes > 0 else 0
+        units = self._light_bytes if self._is_paced else allowance * _PAYLOAD_SHARE
+        self._scheduler.allow(classes, None if self.stated else max(1, int(units)))
+        return bool(self._waiting() & classes) and self._scheduler.has_capacity
 
     def flush(self, now_ns: int) -> None:
-        self.due_ns = 0 if self._sender.unread else 1 << 62
+        session = self.session
+        session.flush(now_ns)
+        if self._is_paced:
+            self._light_bytes -= session.written - self._written
+        self._written = session.written
+        self.due_ns = min(self._dialler.due_ns, session.due_ns)
+        if (
+            self.is_up
+            and (waiting := self._waiting())
+            and (not self.stated or self._scheduler.has_capacity)
+        ):
+            due_ns = self.pacer.due_ns(now_ns)
+            if due_ns > now_ns:
+                self.pacer.note_limited(now_ns)
+                self._was_full = True
+            is_urgent = waiting & self.promises.light and self._light_bytes > 0
+            self.due_ns = min(self.due_ns, now_ns if is_urgent else due_ns)
 
     def end_slot(self, now_ns: int) -> tuple[float, bool]:
-        if self.allowance is not None and self._scheduler.is_full:
-            self._estimator.note_limited(now_ns / 1e9)
-            return self.allowance, False
-        return self.capacity, self.allowance is not None
+        sent, self._slot_written = self.session.written - self._slot_written, self.session.written
+        was_full, self._was_full = self._was_full, False
+        if self.stated or not self.is_up:
+            return self.capacity, False
+        return (sent, False) if was_full else (self.capacity, True)
 
     def close(self) -> None:
-        self._sender.say_goodbye()
+        self._dialler.close()
 
     def metrics(self) -> Iterator[Metric]:
-        sender = self._sender
-        yield from self._stated.metrics() if self._stated else ()
-        gauges = [
-            ("connected", "1 while the receiver answers.", sender.problem is None),
-            ("round_trip_seconds", "Of the last acknowledged message.", sender.round_trip),
-            ("in_flight_bytes", "Sent and not yet acknowledged.", sender.unacknowledged_bytes),
-        ]
-        if estimator := sender.estimator:
-            gauges.append(("estimate_bytes_per_second", "The link's rate.", estimator.rate))
-            gauges.append(
-                ("base_round_trip_seconds", "The round trip with no queue.", estimator.base)
-            )
-        for name, meaning, value in gauges:
-            yield GaugeMetricFamily(f"csac_uplink_{name}", meaning, value)
-        yield CounterMetricFamily(
-            "csac_uplink_connections", "Connections made.", sender.connections
-        )
-        yield CounterMetricFamily("csac_uplink_refusals", "Times turned away.", sender.refusals)
-        meaning = "1 while the far end's consumer is away or full."
-        stalled = GaugeMetricFamily("csac_uplink_stalled", meaning, labels=["class"])
-        for index, name in enumerate(self._scheduler.config.names):
-            stalled.add_metric([name], sender.stalled >> index & 1)
-        yield stalled
+        yield from self.stated.metrics() if self.stated else ()
+        yield from figures.metrics(self, self._scheduler.config.names)
 
     def describe(self) -> dict[str, Any]:
-        sender, names = self._sender, enumerate(self._scheduler.config.names)
-        uplink = {
-            "endpoint": sender.endpoint.address,
-            "problem": sender.problem,
-            "round_trip_ms": 1000 * sender.round_trip,
-            "in_flight_bytes": sender.unacknowledged_bytes,
-            "stalled": [name for index, name in names if sender.stalled >> index & 1],
-        }
-        return (self._stated.describe() if self._stated else {}) | {"uplink": uplink}
+        own = {"uplink": figures.status(self, self._scheduler.config.names)}
+        return (self.stated.describe() if self.stated else {}) | own
+
+    def _waiting(self) -> int:
+        """A bit for each class that has packets queued, and a sink with room for them."""
+        found = 0
+        for index, packets in enumerate(self._scheduler.backlogs):
+            if packets and self.session.is_ready(index):
+                found |= 1 << index
+        return found
+
+    def _review(self, now_ns: int) -> None:
+        self._review_ns = now_ns + _REVIEW_NS
+        self._dialler.attend(now_ns)  # it may be this process that was silent
+        self.session.tend(now_ns)
+        self._obey_verdict(now_ns)
+        self.promises.review(now_ns)
+        pacer = self.pacer
+        news_ns = _NEWS_NS + _NEWS_TRIPS * pacer.round_trip_ns
+        self._scheduler.set_path(pacer.least_round_trip_ns // 2 + pacer.queue_ns, news_ns)
+
+    def _obey_verdict(self, now_ns: int) -> None:
+        if verdict := self.session.verdict:
+            self._dialler.drop(verdict, now_ns)
+            self.session.on_closed(verdict, now_ns)
+        self.is_up &= self.session.is_open
+        problem = self._dialler.problem
+        if self.session.is_open and self._logged is not _CONNECTED:
+            log.info("uplink to %s: connected", self.endpoint.address)
+        elif problem and problem is not self._logged:
+            self.refusals += problem.kind not in ("lookup", "silence", "reset", "closed")
+            if problem != self._logged:
+                log.warning("uplink to %s: %s", self.endpoint.address, problem.text)
+        self._logged = _CONNECTED if self.session.is_open else problem or self._logged

@@ -1,35 +1,36 @@
-"""The uplink's messages. Each is one ZeroMQ frame that starts with a letter; integers are
-little-endian. Packets are laid out as in a spool.
+"""The session's messages. Each starts with a letter, and integers are little-endian.
 
-A gateway numbers its `Packets` and `Piece`s in one series for as long as it lives, and the receiver
-acknowledges the highest number that it has taken. So a number that it has seen is a repeat.
+A gateway's *session* lasts as long as it runs, over any number of connections. Each class's packets
+are counted through the session, so a count says which have been delivered. Every connection starts
+with a `Hello` and a `Welcome`, which agree on those counts, and each class's stream goes on from
+there. So no packet needs a number of its own, and none is repeated.
+
+Messages on the control stream follow their length, as a uint16. *Notes* are prompt, and may be lost.
 """
 
-import json
 import struct
+from collections.abc import Iterator
 from typing import Annotated, NamedTuple, TypeAlias
 
 from pydantic import BaseModel, Field, ValidationError
 
 from gateway.config.values import MAX_PACKET_BYTES, Name
 
-VERSION = 1
-SILENCE_SECONDS = 3.0  # after which either end takes the other for gone
-MAX_WIRE_BYTES = MAX_PACKET_BYTES + (1 << 20)  # of a packet, with its frame headers
-MAX_MESSAGE_BYTES = 1 << 20
+MAX_WIRE_BYTES = MAX_PACKET_BYTES + (1 << 20)  # of a packet, with its frames' headers
+MOST_UNACKNOWLEDGED = 32 << 20  # bytes of one class, beyond which its gateway sends no more
 
-PROMPT = b""  # from the receiver, on a new connection or to a peer that it does not know
-PING = b"?"
-BYE = b"B"
+PING = b"?"  # a note, which the receiver answers with a `Report`, and the gateway with `PONG`
+PONG = b"!"
+LEAVING = b"L"  # the receiver will deliver no more, and the gateway is to hang up
 
-_PACKETS, _PIECE, _ACK = struct.Struct("<cBQ"), struct.Struct("<cBQII"), struct.Struct("<cQH")
-_MAX_HELLO_BYTES = 16 << 10
+_LENGTH = struct.Struct("<H")
+_PROGRESS, _DELIVERED = struct.Struct("<qIq"), struct.Struct("<cBIq")
+_STALLED, _REPORT, _COPY = struct.Struct("<cH"), struct.Struct("<c5q"), struct.Struct("<cBq")
+COPY_HEADER_BYTES = _COPY.size
 
 
 class Refusal(Exception):
     """A peer is turned away. `reason` is a metric's label, and the text is for both logs."""
-
-    REASONS = ("protocol", "malformed", "name", "class", "duplicate", "limit")
 
     def __init__(self, reason: str, text: str) -> None:
         super().__init__(text)
@@ -37,90 +38,110 @@ class Refusal(Exception):
 
 
 class Hello(BaseModel, strict=True):
-    protocol: int = VERSION
-    site: Name
-    session: Name  # new each time that the gateway starts
-    classes: Annotated[list[Name], Field(min_length=1, max_length=16)]
+    session: Name
+    # Each class, in the order of its channels, and how many of its packets have been acknowledged.
+    classes: Annotated[
+        dict[Name, Annotated[int, Field(ge=0, lt=1 << 62)]], Field(min_length=1, max_length=16)
+    ]
+    splits: bool  # it can go on from the middle of a packet
+    keepalive_s: Annotated[float, Field(gt=0, le=3_600)]
 
     def encode(self) -> bytes:
         return b"H" + self.model_dump_json().encode()
 
 
-class Packets(NamedTuple):
-    """Whole packets of the class that is at `channel` in the hello."""
+class Progress(NamedTuple):
+    packets: int  # delivered
+    offset: int  # bytes of the next that the receiver has
+    age_ns: int  # of the last delivery
 
-    channel: int
-    serial: int
-    content: memoryview
+
+class Welcome(NamedTuple):
+    classes: list[Progress]
 
     def encode(self) -> bytes:
-        return _PACKETS.pack(b"D", self.channel, self.serial) + self.content
+        return b"W" + b"".join(_PROGRESS.pack(*each) for each in self.classes)
 
 
-class Piece(NamedTuple):
-    """Part of one packet, which is `total` bytes with its frame headers."""
+class Delivered(NamedTuple):
+    """A class's next packets were handed to its consumer at this time, by the receiver's clock."""
 
     channel: int
-    serial: int
+    packets: int
+    time_ns: int
+
+    def encode(self) -> bytes:
+        return _DELIVERED.pack(b"D", *self)
+
+
+class Stalled(NamedTuple):
+    classes: int  # a bit for each that is to wait at the gateway
+
+    def encode(self) -> bytes:
+        return _STALLED.pack(b"S", *self)
+
+
+class Report(NamedTuple):
+    """A note for rate control: the carrier's latest mark, and what had come by then."""
+
+    mark: int
+    arrived_ns: int
+    reported_ns: int
+    marks: int
+    size: int
+
+    def encode(self) -> bytes:
+        return _REPORT.pack(b"R", *self)
+
+
+class Copy(NamedTuple):
+    """A note that repeats part of a class's stream, in case that was lost."""
+
+    channel: int
     offset: int
-    total: int
-    content: memoryview
+    content: bytes
 
     def encode(self) -> bytes:
-        return _PIECE.pack(b"P", self.channel, self.serial, self.offset, self.total) + self.content
+        return _COPY.pack(b"C", self.channel, self.offset) + self.content
 
 
-class Ack(NamedTuple):
-    """The answer to a hello, to a ping, and to packets."""
-
-    serial: int
-    stalled: int  # a bit for each class whose consumer is not taking packets
-
-    def encode(self) -> bytes:
-        return _ACK.pack(b"A", *self)
+Message: TypeAlias = Hello | Welcome | Delivered | Stalled | Report | Copy | bytes
 
 
-class Refused(NamedTuple):
-    text: str
-
-    def encode(self) -> bytes:
-        return b"R" + self.text.encode()
+def frame(message: Message) -> bytes:
+    content = message if isinstance(message, bytes) else message.encode()
+    return _LENGTH.pack(len(content)) + content
 
 
-Message: TypeAlias = Hello | Packets | Piece | Ack | Refused | bytes
+def unframe(buffer: bytearray) -> Iterator[Message]:
+    """Take the whole messages from the front of a control stream. Raises `Refusal`."""
+    while len(buffer) >= _LENGTH.size:
+        if len(buffer) < (end := _LENGTH.size + _LENGTH.unpack_from(buffer)[0]):
+            return
+        content = bytes(buffer[_LENGTH.size : end])
+        del buffer[:end]
+        yield parse(content)
 
 
-def parse(frame: memoryview) -> Message:
-    """Raises `Refusal`, and nothing else, whatever the frame holds."""
-    kind = bytes(frame[:1])
-    if kind == b"D" and len(frame) > _PACKETS.size:
-        _, channel, serial = _PACKETS.unpack_from(frame)
-        return Packets(channel, serial, frame[_PACKETS.size :])
-    if kind == b"A" and len(frame) == _ACK.size:
-        return Ack(*_ACK.unpack(frame)[1:])
-    if kind == b"P" and len(frame) > _PIECE.size:
-        _, channel, serial, offset, total = _PIECE.unpack_from(frame)
-        if offset + len(frame) - _PIECE.size <= total <= MAX_WIRE_BYTES:
-            return Piece(channel, serial, offset, total, frame[_PIECE.size :])
-    if kind in (PROMPT, PING, BYE) and len(frame) <= 1:
-        return kind
-    if kind == b"H" and len(frame) <= _MAX_HELLO_BYTES:
-        return _hello(bytes(frame[1:]))
-    if kind == b"R":
-        text = bytes(frame[1:1_000]).decode(errors="replace")
-        return Refused("".join(each if each.isprintable() else "?" for each in text))
+def parse(content: bytes) -> Message:
+    """Raises `Refusal`, and nothing else, whatever it is given."""
+    kind, length = content[:1], len(content)
+    if kind == b"R" and length == _REPORT.size:
+        return Report(*_REPORT.unpack(content)[1:])
+    if kind == b"D" and length == _DELIVERED.size:
+        return Delivered(*_DELIVERED.unpack(content)[1:])
+    if kind == b"C" and length > _COPY.size:
+        _, channel, offset = _COPY.unpack_from(content)
+        return Copy(channel, offset, content[_COPY.size :])
+    if kind == b"S" and length == _STALLED.size:
+        return Stalled(*_STALLED.unpack(content)[1:])
+    if kind == b"W" and (length - 1) % _PROGRESS.size == 0:
+        return Welcome([Progress(*each) for each in _PROGRESS.iter_unpack(content[1:])])
+    if content in (PING, PONG, LEAVING):
+        return content
+    if kind == b"H":
+        try:
+            return Hello.model_validate_json(content[1:])
+        except ValidationError:
+            raise Refusal("malformed", "its hello cannot be read") from None
     raise Refusal("malformed", "it sent something that is not an uplink message")
-
-
-def _hello(content: bytes) -> Hello:
-    try:
-        fields = json.loads(content)
-        if (version := fields["protocol"]) != VERSION:
-            raise Refusal(
-                "protocol",
-                f"the gateway speaks uplink protocol {version!r:.20}, and the receiver {VERSION}; "
-                "run the same release at both ends",
-            )
-        return Hello.model_validate(fields)
-    except (ValidationError, ValueError, KeyError, TypeError, RecursionError):
-        raise Refusal("malformed", "its hello cannot be read") from None

@@ -14,13 +14,13 @@ def encode(packets: Packets) -> bytes:
     return out.tobytes()
 
 
-def decode(data: Bytes, max_frames: int) -> tuple[Packets, int]:
-    """The whole packets that `data` starts with, and where they end.
+def decode(data: Bytes, max_frames: int) -> tuple[Records, int]:
+    """The records of the whole packets that `data` starts with, and where they end.
 
     One with over `max_frames` frames has -1 in their place.
     """
     records = np.empty(_decode(data, max_frames, _NO_RECORDS)[0], PACKET)
-    return Packets(records, data), _decode(data, max_frames, records)[1]
+    return records, _decode(data, max_frames, records)[1]
 
 
 def load_kernels() -> None:

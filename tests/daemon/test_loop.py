@@ -27,7 +27,7 @@ class Script:
         self.scheduler = Scheduler(config, logged=True)
         sockets = stack.enter_context(Sockets(config))
         monitor = Monitor(config, Keys(), sockets)
-        self.loop = build_loop(self.scheduler, monitor, sockets)
+        self.loop = build_loop(self.scheduler, monitor)
         routes, link = self.loop.routes, self.loop.link
         stack.enter_context(monitor.on_duty())
         link.start_slot = lambda slot, _: setattr(link, "capacity", float(capacities[slot]))

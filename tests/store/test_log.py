@@ -14,7 +14,7 @@ from gateway.ports.egress import Egress
 from gateway.ports.reader import Reader
 from gateway.store import log as log_module
 from gateway.store.log import Log
-from gateway.store.packets import blank
+from gateway.store.packets import Packets, blank
 from gateway.uplink.stream import decode, encode
 from tests.support.live import pack, unpack
 from tests.support.sites import BYTES, MS, site
@@ -103,7 +103,9 @@ class FarEnd:
 
     def arrive(self):
         self.partial += self.on_the_way.popleft()
-        packets, end = decode(np.frombuffer(bytearray(self.partial), np.uint8), 10)
+        data = np.frombuffer(bytearray(self.partial), np.uint8)
+        records, end = decode(data, 10)
+        packets = Packets(records, data)
         self.delivered += [encode(packets.after(k).first(1)) for k in range(len(packets.records))]
         self.partial = self.partial[end:]
         return len(packets.records)

@@ -1,6 +1,7 @@
-"""`csac-gateway receive`: the far end of the uplink.
+"""`csac-gateway receive`: the far end of the uplink. Only `service` has a socket or a clock.
 
-sites      admits gateways, and acknowledges what they send
-delivery   one class's packets, on their way to its consumer
+inbox      one class of one site, from bytes in any order to packets
+outlet     one egress, which inboxes take turns at
+sites      admits gateways, and tells them what has been delivered
 service    runs those from start to stop, with `metrics`
 """

@@ -2,69 +2,128 @@
 
 import contextlib
 import logging
-import time
 from http import HTTPStatus
+from time import monotonic_ns
 
+import zmq
+
+from gateway.config.addresses import Endpoint
 from gateway.config.receiver import ReceiverConfig, load_receiver_config
 from gateway.errors import GatewayError
+from gateway.ports import sizing
+from gateway.ports.egress import Egress
 from gateway.ports.keys import read_keys
 from gateway.ports.metrics import metrics_page, peers
 from gateway.ports.monitor import Monitor
+from gateway.ports.peers import Peers
 from gateway.ports.sockets import Sockets
+from gateway.store.packets import MAX_FRAMES
 from gateway.system.signals import Signals
 from gateway.system.supervisor import Supervisor
 from gateway.system.tuning import allow_more_files, settle_in
+from gateway.system.waiting import wait
 from gateway.system.web import serve_pages
+from gateway.uplink.carriers.listener import Listener
 from gateway.uplink.receiver.metrics import collect
+from gateway.uplink.receiver.outlet import Outlet
 from gateway.uplink.receiver.sites import Receiver
 
 log = logging.getLogger(__name__)
 
-_STEP_SECONDS = 0.25
-_LEAST_LINGER_MS = 100
+_FAREWELL_NS = 2_000_000_000
+# What waits beyond an outlet waits in one line for all sites, so the kernel is given little.
+_SEND_BUFFER_BYTES = 64 << 10
+
+
+class _Service:
+    def __init__(self, config: ReceiverConfig, monitor: Monitor) -> None:
+        self._config, self._monitor = config, monitor
+        self._outlets: dict[Endpoint, tuple[Outlet, Peers]] = {}
+        for each in config.classes:
+            if each.egress not in self._outlets:
+                found = monitor.create(zmq.PUSH, each.egress, sizing.delivery_mark(config))
+                found.socket.sndbuf = _SEND_BUFFER_BYTES
+                max_frames = 1 if each.framing_out == "batch" else MAX_FRAMES
+                outlet = Outlet(Egress(found.socket, each.framing_out), max_frames)
+                self._outlets[each.egress] = outlet, found
+        outlets = {each.name: self._outlets[each.egress][0] for each in config.classes}
+        self.receiver = Receiver(outlets, config.uplink.site_frame)
+        self.listener = Listener(
+            [("quic" if each.is_quic else "tcp", each.place) for each in config.listen],
+            (lambda: monitor.keys) if config.uplink_has_keys else None,
+            self.receiver.open,
+            lambda problem, peer: self.receiver.note_refusal(
+                problem.kind, f"{peer.rpartition(':')[0] or peer}: {problem.text}", monotonic_ns()
+            ),
+        )
+
+    def step(self) -> None:
+        """Wait for something to do; then read, deliver and report."""
+        receiver, listener, watched = self.receiver, self.listener, [self.listener.descriptor]
+        for outlet, _ in self._outlets.values():
+            if outlet.is_blocked and outlet.sink.descriptor is not None:
+                watched.append(outlet.sink.descriptor)
+        ready = wait(watched, min(receiver.due_ns, listener.due_ns) - monotonic_ns())
+        if listener.descriptor in ready or monotonic_ns() >= listener.due_ns:
+            listener.attend(monotonic_ns())
+        for outlet, consumers in self._outlets.values():
+            if consumers.needs_redial:
+                consumers.redial()
+                outlet.is_blocked = True  # so that it is asked again
+            outlet.has_consumers = bool(consumers.connections)
+        receiver.step(monotonic_ns())
+
+    def reload(self) -> None:
+        config, monitor = self._config, self._monitor
+        with contextlib.suppress(GatewayError):
+            if load_receiver_config(config.file) != config:
+                log.warning("%s has changed, which takes a restart", config.file)
+        try:
+            monitor.allow(read_keys(config))
+            self.listener.expel(monotonic_ns())
+            log.info("reloaded clients_dir: %d keys", len(monitor.keys.clients))
+        except GatewayError as error:
+            log.error("not reloaded: %s", error)
+
+    def stop(self, deadline_ns: int, signals: Signals) -> None:
+        """Hand over what no gateway has, and leave the rest for them to send again."""
+        receiver = self.receiver
+        while receiver.unsafe_packets and monotonic_ns() < deadline_ns and signals.stops == 1:
+            self.step()
+        left, until_ns = receiver.unsafe_packets, monotonic_ns() + _FAREWELL_NS
+        receiver.leave(monotonic_ns())
+        while receiver.visits and monotonic_ns() < until_ns and signals.stops == 1:
+            wait([self.listener.descriptor], 10_000_000)
+            self.listener.attend(monotonic_ns())
+        log.log(logging.WARNING if left else logging.INFO, "stopped with %d packets left", left)
 
 
 def receive(config: ReceiverConfig, signals: Signals) -> None:
-    """Take packets from gateways until told to stop, then hand over what is held."""
+    """Take packets from gateways until told to stop."""
     allow_more_files()
     with Sockets(config) as sockets:
         monitor, supervisor = Monitor(config, read_keys(config), sockets), Supervisor()
-        receiver = Receiver(config, monitor)
+        service = _Service(config, monitor)
         pages = {
-            "/metrics": metrics_page(lambda: [*collect(receiver), *peers(monitor)]),
+            "/metrics": metrics_page(lambda: [*collect(service.receiver), *peers(monitor)]),
             "/healthz": lambda: (HTTPStatus.OK, b"ok\n"),
         }
         settle_in()
         with monitor.on_duty(), serve_pages(config.uplink.metrics, pages):
-            log.info("ready: on %s, metrics on %s", config.listen, config.uplink.metrics)
-            supervisor.tell("READY=1")
-            while not signals.stops:
-                receiver.step(_STEP_SECONDS)
-                supervisor.beat()
-                for each in monitor.endpoints:
-                    if each.needs_redial:
-                        each.redial()
-                if signals.reload:
-                    signals.reload = False
-                    _reload_clients(config, monitor)
-            supervisor.stopping(config.drain_ms)
-            receiver.is_open, deadline = False, time.monotonic() + config.drain_ms / 1000
-            while not receiver.is_empty and time.monotonic() < deadline and signals.stops == 1:
-                receiver.step(0.02)
-        left = sum(
-            each.held_packets for s in receiver.sites.values() for each in s.streams.values()
-        )
-        log.log(logging.WARNING if left else logging.INFO, "stopped with %d packets left", left)
-        if not sockets.close(max(1000 * (deadline - time.monotonic()), _LEAST_LINGER_MS)):
-            log.warning("a consumer did not take all that was sent to it")
-
-
-def _reload_clients(config: ReceiverConfig, monitor: Monitor) -> None:
-    with contextlib.suppress(GatewayError):
-        if load_receiver_config(config.file) != config:
-            log.warning("%s has changed, which takes a restart", config.file)
-    try:
-        monitor.allow(read_keys(config))
-        log.info("reloaded clients_dir: %d keys", len(monitor.keys.clients))
-    except GatewayError as error:
-        log.error("not reloaded: %s", error)
+            with contextlib.closing(service.listener):
+                places = " and ".join(map(str, config.listen))
+                log.info("ready: on %s, metrics on %s", places, config.uplink.metrics)
+                supervisor.tell("READY=1")
+                while not signals.stops:
+                    service.step()
+                    supervisor.beat()
+                    if signals.reload:
+                        signals.reload = False
+                        service.reload()
+                supervisor.stopping(config.drain_ms)
+                deadline_ns = monotonic_ns() + round(config.drain_ms * 1e6)
+                service.stop(deadline_ns, signals)
+            taken = monitor.await_consumers(
+                lambda: monotonic_ns() > deadline_ns or signals.stops > 1
+            )
+        sockets.finish((deadline_ns - monotonic_ns()) / 1e6 if signals.stops == 1 else 0, taken)

@@ -1,202 +1,217 @@
-"""The far end of the uplink: admits sites, acknowledges what they send, and passes it on."""
+"""Admits sites, passes on what they send, and tells them what has been delivered."""
 
 import logging
-import math
-import time
 from dataclasses import dataclass, field
-from typing import cast
 
 import numpy as np
-import zmq
 
-from gateway.config.receiver import ReceiverConfig
-from gateway.ports import sizing
-from gateway.ports.egress import Egress
-from gateway.ports.monitor import Monitor
-from gateway.system.waiting import wait
-from gateway.uplink import protocol
-from gateway.uplink.protocol import Ack, Hello, Packets, Piece, Refusal, Refused
-from gateway.uplink.receiver.delivery import Delivery, Stream
+from gateway.core.records import NEVER
+from gateway.uplink import protocol, stream
+from gateway.uplink.carriers.interface import CONTROL, Connection
+from gateway.uplink.protocol import Refusal
+from gateway.uplink.receiver.inbox import Inbox
+from gateway.uplink.receiver.outlet import Outlet
+from gateway.uplink.receiver.visit import Visit
 
 log = logging.getLogger(__name__)
 
 MAX_SITES = 1_000
+REASONS = ("protocol", "malformed", "key", "revoked", "name", "class", "duplicate", "limit")
 
-_READ_MARK = 256
-_MOST_READS = 64  # between deliveries
-_SESSIONS_KEPT = 4
-_LOG_SECONDS = 60
-_POLLIN, _EVENTS = int(zmq.POLLIN), int(zmq.EVENTS)
+_SECOND = 1_000_000_000
+_TEND_NS = _SECOND // 4
+_GRACE_NS = 15 * _SECOND  # beyond a site's `keepalive_s`, and for a hello
+_LOG_NS = 60 * _SECOND
 
 
 @dataclass(eq=False)
 class Site:
     name: str
-    streams: dict[str, Stream] = field(default_factory=dict)
-    routes: list[tuple[Delivery, Stream]] = field(default_factory=list)  # by channel
-    peer: bytes = b""
+    inboxes: dict[str, Inbox] = field(default_factory=dict)
+    visit: Visit | None = None
     session: str = ""
-    serials: dict[str, int] = field(default_factory=dict)  # the highest taken, by session
-    heard: float = -math.inf
-    heard_at: float = 0.0  # the same, by the calendar
+    parted_ns: int = 0  # when its last connection was last heard from
+    # Another gateway that wants the name, which it gets unless this one answers in time.
+    rival: Visit | None = None
 
-    def is_connected(self, now: float) -> bool:
-        return bool(self.peer) and now - self.heard < protocol.SILENCE_SECONDS
+    @property
+    def heard_ns(self) -> int:
+        return self.visit.connection.heard_ns if self.visit else self.parted_ns
 
 
 class Receiver:
-    """Everything here runs on one thread, and nothing waits for a peer."""
+    """It is handed times, and never waits. A packet is acknowledged once its consumer's socket has
+    it, so until then a restart here costs nothing.
+    """
 
-    def __init__(self, config: ReceiverConfig, monitor: Monitor) -> None:
-        self.sites: dict[str, Site] = {}
-        self.refusals = dict.fromkeys(Refusal.REASONS, 0)
-        self.deliveries: dict[str, Delivery] = {}
-        self.is_open = True
-        self._config, self._monitor = config, monitor
-        self._peers: dict[bytes, Site] = {}
-        self._logged: dict[str, float] = {}
-        self._stalled: list[bool] = []
-        shared: dict[object, Delivery] = {}
-        for each in config.classes:
-            if each.egress not in shared:
-                socket = monitor.create(zmq.PUSH, each.egress, sizing.delivery_mark(config)).socket
-                shared[each.egress] = Delivery(Egress(socket, each.framing_out), each.framing_out)
-            self.deliveries[each.name] = shared[each.egress]
-        self._outlets = list(shared.values())
-        self._socket = monitor.create(zmq.ROUTER, config.listen, _READ_MARK).socket
-        self._socket.probe_router = True  # greets each new connection with `PROMPT`
-        self._socket.maxmsgsize = protocol.MAX_MESSAGE_BYTES
-        self._has_keys = config.is_encrypted(config.listen)
+    def __init__(self, outlets: dict[str, Outlet], labels: bool) -> None:
+        self.outlets, self.sites = outlets, dict[str, Site]()
+        self.refusals = dict.fromkeys(REASONS, 0)
+        self.visits: dict[Visit, None] = {}
+        self.fresh: dict[Inbox, Outlet] = {}  # those that have new bytes
+        self._labels, self._distinct = labels, list(dict.fromkeys(outlets.values()))
+        self._owners: dict[Inbox, Site] = {}
+        self._owed: dict[Visit, None] = {}
+        self._logged: dict[str, int] = {}
+        self._tend_ns, self._had_consumers, self._is_leaving = 0, [False], False
+        stream.load_kernels()
 
     @property
-    def is_empty(self) -> bool:
-        return all(each.is_empty for each in self._outlets)
+    def due_ns(self) -> int:
+        """When `step` is next needed, unless a connection or a blocked outlet needs it sooner."""
+        if any(each.turns and not each.is_blocked for each in self._distinct):
+            return 0
+        return min(self._tend_ns, min((each.report_ns for each in self._owed), default=NEVER))
 
-    def step(self, patience_seconds: float) -> None:
-        """Read, deliver and acknowledge; then, if there is nothing more to do, wait."""
-        now = time.monotonic()
-        owed = self._read(now) if self.is_open else set()
-        for outlet in self._outlets:
-            outlet.deliver(now)
-        if (stalled := [each.stalled for each in self._outlets]) != self._stalled:
-            self._stalled, owed = stalled, set(self._peers.values())
-        for site in owed:
-            mask = sum(outlet.stalled << place for place, (outlet, _) in enumerate(site.routes))
-            self._tell(site.peer, Ack(site.serials[site.session], mask).encode())
-        if not (self.is_open and self._is_readable()):
-            self._wait(patience_seconds)
+    @property
+    def unsafe_packets(self) -> int:
+        """Those that are held, and that no connected gateway has."""
+        pairs = self._owners.items()
+        return sum(inbox.orphans if site.visit else inbox.held_packets for inbox, site in pairs)
 
-    def _is_readable(self) -> bool:
-        return bool(cast(int, self._socket.get(_EVENTS)) & _POLLIN)
+    def open(self, connection: Connection, now_ns: int) -> Visit:
+        self.visits[visit := Visit(self, connection, now_ns)] = None
+        return visit
 
-    def _wait(self, seconds: float) -> None:
-        if any(not each.is_blocked and not each.is_empty for each in self._outlets):
+    def step(self, now_ns: int) -> None:
+        """Deliver what has come, and report on it."""
+        if self._is_leaving:
             return
-        if any(each.is_blocked and not each.stalled for each in self._outlets):
-            seconds = min(seconds, 0.01)
-        watched = [each.egress.socket.fileno() for each in self._outlets]
-        wait(watched + [self._socket.fileno()] * self.is_open, round(seconds * 1e9))
+        for inbox, outlet in self.fresh.items():
+            inbox.sort_out(now_ns)
+            outlet.add(inbox)
+        self.fresh.clear()
+        for outlet in self._distinct:
+            for inbox in outlet.deliver(now_ns) if outlet.turns or outlet.is_blocked else ():
+                if visit := self._owners[inbox].visit:
+                    self.owe_report(visit)
+        if (consumers := [each.has_consumers for each in self._distinct]) != self._had_consumers:
+            self._had_consumers, self._tend_ns = consumers, now_ns
+        if now_ns >= self._tend_ns:
+            self._tend(now_ns)
+        for visit in [each for each in self._owed if each.report_ns <= now_ns]:
+            del self._owed[visit]
+            visit.report(now_ns)
 
-    def _read(self, now: float) -> set[Site]:
-        """Returns the sites that are owed an acknowledgement."""
-        owed = set()
-        for _ in range(_MOST_READS):
-            if not self._is_readable():
-                break
-            peer, frame = self._socket.recv(), self._socket.recv(copy=False)
-            try:
-                if frame.more:
-                    self._socket.recv_multipart()
-                    raise Refusal("malformed", "it sent a multipart message")
-                if site := self._handle(peer, frame, now):
-                    site.heard, site.heard_at = now, time.time()
-                    owed.add(site)
-            except Refusal as refusal:
-                self._refuse(peer, refusal, now)
-        return {site for site in owed if site.peer}
+    def leave(self, now_ns: int) -> None:
+        """Deliver no more, and have each gateway hang up once it has heard what was delivered."""
+        self._is_leaving = True
+        for visit in list(self.visits):
+            visit.report(now_ns)
+            visit.connection.write(CONTROL, protocol.frame(protocol.LEAVING))
+            visit.connection.flush(now_ns)
 
-    def _handle(self, peer: bytes, frame: zmq.Frame, now: float) -> Site | None:
-        message, site = protocol.parse(frame.buffer), self._peers.get(peer)
-        if site and not self._is_from(site.name, frame):  # a peer may choose any routing id
-            self._part(peer)
-            site = None
-        if isinstance(message, Hello):
-            return self._admit(peer, message, frame, now)
-        if site is None:  # the tail of a connection that has since been replaced, most likely
-            if message == protocol.PING:
-                self._tell(peer, protocol.PROMPT)
-        elif isinstance(message, Packets | Piece):
-            if message.channel >= len(site.routes):
-                raise Refusal("malformed", "it sent a class that its hello did not name")
-            if message.serial > site.serials[site.session]:
-                delivery, stream = site.routes[message.channel]
-                delivery.accept(stream, message)
-                site.serials[site.session] = message.serial
-        elif message == protocol.BYE:
-            log.info("site %r has left", site.name)
-            self._part(peer)
-        return site
+    def owe_report(self, visit: Visit) -> None:
+        if visit in self.visits:
+            self._owed[visit] = None
 
-    def _is_from(self, name: str, frame: zmq.Frame) -> bool:
-        key = str(frame.get("User-Id")).encode() if self._has_keys else b""
-        return not self._has_keys or (name, key) in self._monitor.keys.names
-
-    def _admit(self, peer: bytes, hello: Hello, frame: zmq.Frame, now: float) -> Site:
-        name = hello.site
-        if not self._is_from(name, frame):
-            cause = f"its key is not the one in the receiver's clients_dir as {name}.key"
-            raise Refusal("name", f"site {name!r}: {cause}; check uplink.site")
-        if unknown := [each for each in hello.classes if each not in self.deliveries]:
+    def admit(self, visit: Visit, now_ns: int) -> None:
+        """Raises `Refusal`."""
+        assert visit.hello is not None
+        if unknown := [each for each in visit.hello.classes if each not in self.outlets]:
             cause = f"the receiver has no class {', '.join(map(repr, unknown))}"
-            raise Refusal("class", f"site {name!r}: {cause}; add it there, or rename it")
-        if len(set(hello.classes)) < len(hello.classes):
-            raise Refusal("malformed", f"site {name!r} names a class twice")
-        site = self.sites.get(name) or self._new_site(name, now)
-        if site.session != hello.session and site.is_connected(now):
-            cause = "another gateway is connected under that name"
-            raise Refusal("duplicate", f"site {name!r}: {cause}; give each its own uplink.site")
-        if site.peer != peer:
-            log.info("site %r has connected", name)
-        self._part(peer)
-        self._part(site.peer)
-        self._peers[peer], site.peer = site, peer
-        self._start_session(site, hello)
-        return site
+            raise Refusal("class", f"{cause}; add it there, or rename it")
+        if self._is_leaving:
+            self._close(visit, "closed", "the receiver is stopping")
+            return
+        site = self.sites.get(visit.connection.site) or self._new_site(visit.connection.site)
+        if site.visit and site.session != visit.hello.session:
+            if site.rival:
+                raise _duplicate()
+            site.rival, visit.opened_ns = visit, now_ns
+            self._challenge(site, now_ns)
+        else:
+            self._welcome(site, visit, now_ns)
 
-    def _new_site(self, name: str, now: float) -> Site:
+    def refuse(self, visit: Visit, refusal: Refusal, now_ns: int) -> None:
+        if visit in self.visits:
+            text = f"site {visit.connection.site!r}: {refusal}"
+            self.note_refusal(refusal.reason, text, now_ns)
+            self._close(visit, "refused", f"refused: {text}")
+
+    def note_refusal(self, reason: str, text: str, now_ns: int) -> None:
+        self.refusals[reason if reason in self.refusals else "protocol"] += 1
+        self._logged = {each: until for each, until in self._logged.items() if until > now_ns}
+        if text not in self._logged and len(self._logged) < 100:
+            self._logged[text] = now_ns + _LOG_NS
+            log.warning("refused a gateway: %s", text)
+
+    def part(self, visit: Visit, cause: str) -> None:
+        self.visits.pop(visit, None)
+        self._owed.pop(visit, None)
+        visit.routes = []
+        if (site := self.sites.get(visit.connection.site)) and site.visit is visit:
+            site.visit, site.parted_ns = None, visit.connection.heard_ns
+            log.info("site %r has left: %s", site.name, cause)
+        elif site and site.rival is visit:
+            site.rival = None
+
+    def _close(self, visit: Visit, kind: str, text: str) -> None:
+        visit.connection.close(kind, text)
+        self.part(visit, text)
+
+    def _welcome(self, site: Site, visit: Visit, now_ns: int) -> None:
+        assert visit.hello is not None
+        if site.visit:
+            self._close(site.visit, "closed", "a new connection has taken its place")
+        label = np.frombuffer(bytearray(site.name.encode() if self._labels else b""), np.uint8)
+        routes = []
+        for name in visit.hello.classes:
+            outlet = self.outlets[name]
+            inbox = site.inboxes.setdefault(name, Inbox(label, outlet.max_frames))
+            self._owners[inbox] = site
+            inbox.sort_out(now_ns)  # what an earlier session left may be nowhere else
+            outlet.add(inbox)
+            routes.append((inbox, outlet))
+        is_new, site.session, site.visit = (
+            site.session != visit.hello.session,
+            visit.hello.session,
+            visit,
+        )
+        visit.welcome(routes, is_new, now_ns)
+        log.info("site %r has connected from %s", site.name, visit.connection.peer)
+
+    def _new_site(self, name: str) -> Site:
         if len(self.sites) >= MAX_SITES:
-            quietest = min(self.sites.values(), key=lambda each: each.heard)
-            if quietest.is_connected(now) or any(each.held for each in quietest.streams.values()):
-                raise Refusal("limit", f"site {name!r}: the receiver has {MAX_SITES:,} already")
-            self._part(self.sites.pop(quietest.name).peer)
+            quietest = min(self.sites.values(), key=lambda each: (bool(each.visit), each.heard_ns))
+            if quietest.visit or quietest.rival or any(i.held for i in quietest.inboxes.values()):
+                raise Refusal("limit", f"the receiver has {MAX_SITES:,} sites already")
+            for inbox in self.sites.pop(quietest.name).inboxes.values():
+                del self._owners[inbox]
+                self.fresh.pop(inbox, None)
+                for outlet in self._distinct:
+                    outlet.turns.pop(inbox, None)
         self.sites[name] = Site(name)
         return self.sites[name]
 
-    def _start_session(self, site: Site, hello: Hello) -> None:
-        label = bytearray(site.name.encode() if self._config.uplink.site_frame else b"")
-        for name in hello.classes:
-            stream = site.streams.setdefault(name, Stream(np.frombuffer(label, np.uint8)))
-            if site.session != hello.session:
-                stream.partial = bytearray()
-        site.routes = [(self.deliveries[name], site.streams[name]) for name in hello.classes]
-        site.session = hello.session
-        site.serials[site.session] = site.serials.pop(site.session, 0)
-        site.serials = dict(list(site.serials.items())[-_SESSIONS_KEPT:])
+    def _challenge(self, site: Site, now_ns: int) -> None:
+        """A gateway that has crashed and come back looks just like a second one with its name."""
+        rival, holder = site.rival, site.visit
+        assert rival is not None
+        if holder and holder.connection.heard_ns > rival.opened_ns:
+            self.refuse(rival, _duplicate(), now_ns)
+        elif holder and now_ns < rival.opened_ns + _SECOND + holder.connection.handshake_ns:
+            holder.connection.post(protocol.PING)
+            holder.connection.flush(now_ns)
+        else:
+            site.rival = None
+            self._welcome(site, rival, now_ns)
 
-    def _part(self, peer: bytes) -> None:
-        if site := self._peers.pop(peer, None):
-            site.peer = b""
+    def _tend(self, now_ns: int) -> None:
+        self._tend_ns = now_ns + _TEND_NS
+        for site in [each for each in self.sites.values() if each.rival]:
+            self._challenge(site, now_ns)
+        for visit in list(self.visits):
+            if not visit.hello:
+                heard_ns, keepalive_s = visit.opened_ns, 0.0
+            else:
+                heard_ns, keepalive_s = visit.connection.heard_ns, visit.hello.keepalive_s
+            if now_ns - heard_ns > keepalive_s * _SECOND + _GRACE_NS:
+                self._close(visit, "silence", "the receiver heard nothing for too long")
+            elif visit.has_news(now_ns):
+                self.owe_report(visit)
 
-    def _refuse(self, peer: bytes, refusal: Refusal, now: float) -> None:
-        self.refusals[refusal.reason] += 1
-        self._part(peer)
-        self._tell(peer, Refused(str(refusal)).encode())
-        self._logged = {text: until for text, until in self._logged.items() if until > now}
-        if str(refusal) not in self._logged and len(self._logged) < 100:
-            self._logged[str(refusal)] = now + _LOG_SECONDS
-            log.warning("refused a gateway: %s", refusal)
 
-    def _tell(self, peer: bytes, frame: bytes) -> None:
-        """A ROUTER drops what it cannot send, and the next acknowledgement covers for that."""
-        self._socket.send(peer, zmq.SNDMORE)
-        self._socket.send(frame)
+def _duplicate() -> Refusal:
+    cause = "another gateway is connected under that name"
+    return Refusal("duplicate", f"{cause}; give each its own uplink.site")
