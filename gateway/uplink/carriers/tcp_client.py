@@ -1,0 +1,106 @@
+"""The gateway's end of a connection over TCP, or over a Unix socket."""
+
+import contextlib
+import socket
+from pathlib import Path
+
+from gateway.config.addresses import HostPort
+from gateway.uplink.carriers import problems
+from gateway.uplink.carriers.frames import Type, frame
+from gateway.uplink.carriers.handshake import Handshake
+from gateway.uplink.carriers.interface import CONTROL, Problem
+from gateway.uplink.carriers.link import Owner
+from gateway.uplink.carriers.problems import Failure
+from gateway.uplink.carriers.sockets import numeric
+from gateway.uplink.carriers.tcp_link import MARK, TcpLink, ip_bytes
+from gateway.uplink.carriers.tcp_pipe import Pipe
+from gateway.uplink.carriers.tls import client_context
+
+_MARK_GAP_NS = 4_000_000
+
+
+class DialledTcp(TcpLink):
+    def __init__(
+        self, owner: Owner, handshake: Handshake, place: HostPort | Path, now_ns: int
+    ) -> None:
+        """Raises `OSError`."""
+        super().__init__(owner, handshake, str(place), now_ns)
+        self._mark = self._next_mark_ns = 0
+        self._owes_mark = False
+        try:
+            for channel in range(handshake.channels + 1):
+                on_event = self._on_class if channel else self._on_control
+                made = _connecting(place)
+                self._pipes[channel] = Pipe(self._reactor, made, client_context(), on_event)
+        except OSError:
+            self._release(None, now_ns)
+            raise
+
+    def write(self, channel: int, data: bytes) -> None:
+        super().write(channel, data)
+        self._owes_mark = self._owes_mark or channel != CONTROL
+
+    def _send(self, now_ns: int) -> None:
+        super()._send(now_ns)
+        if not self._owes_mark:
+            return
+        if now_ns < self._next_mark_ns:
+            self._reactor.call_by(self._next_mark_ns, self._send)
+            return
+        self._mark += 1
+        self._owes_mark, self._next_mark_ns = False, now_ns + _MARK_GAP_NS
+        self._say(frame(Type.MARK, MARK.pack(self._mark)))
+        super()._send(now_ns)
+        sent = sum(pipe.sent_bytes for pipe in self._pipes.values())
+        self._marks.append((self._mark, ip_bytes(sent, self._mark)))
+
+    def _advance(self, now_ns: int) -> None:
+        control = self._pipes[CONTROL]
+        self.is_answered = control.is_connected
+        if control.is_secure and not self.is_secure:
+            self._secured(control.peer_binding(), now_ns)
+        if self.is_open or not self.handshake.is_complete:
+            return
+        if all(pipe.is_secure for pipe in self._pipes.values()):
+            self._join(control.peer_binding())
+            self._open(now_ns)
+
+    def _join(self, binding: bytes) -> None:
+        # The token goes only to the holder of the certificate that the handshake vouched for.
+        if any(pipe.peer_binding() != binding for pipe in self._pipes.values()):
+            text = (
+                "this site's connections reached different receivers, or one was intercepted; "
+                "a load balancer must send all of a site's connections to one receiver"
+            )
+            raise Failure(Problem("key", text))
+        for channel in range(1, len(self._pipes)):
+            self._queue(channel, frame(Type.JOIN, bytes([channel]) + self.handshake.token))
+
+    def _on_other(self, kind: int, body: bytes, now_ns: int) -> None:
+        self._shake(kind, body, now_ns)
+
+    def _on_class(self, pipe: Pipe, data: bytes, now_ns: int) -> None:
+        if data:
+            self.fail(problems.foreign("data the wrong way"), now_ns)
+        elif pipe.problem:
+            self._on_class_ended(pipe.problem, now_ns)
+        elif not self.is_open and self.handshake.is_complete:
+            self._on_control(self._pipes[CONTROL], b"", now_ns)
+
+    def _release(self, farewell: Problem | None, now_ns: int) -> None:
+        self._reactor.cancel(self._send)
+        super()._release(farewell, now_ns)
+
+
+def _connecting(place: HostPort | Path) -> socket.socket:
+    family, to = (socket.AF_UNIX, str(place)) if isinstance(place, Path) else numeric(place)
+    with contextlib.ExitStack() as on_failure:
+        made = socket.socket(family, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        on_failure.enter_context(made)
+        try:
+            made.connect(to)
+        except BlockingIOError:
+            if isinstance(place, Path):  # there it means that the queue is full
+                raise
+        on_failure.pop_all()
+    return made

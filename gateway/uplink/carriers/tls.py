@@ -1,0 +1,36 @@
+"""TLS 1.3 settings for the TCP carrier."""
+
+import contextlib
+import functools
+import os
+import ssl
+
+from gateway.uplink.carriers.certificate import ALPN, Certificate
+
+
+@functools.cache
+def client_context() -> ssl.SSLContext:
+    context = _context(ssl.PROTOCOL_TLS_CLIENT)
+    # Skips the chain and the dates. The certificate's signature in TLS is still verified.
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def server_context(certificate: Certificate) -> ssl.SSLContext:
+    context = _context(ssl.PROTOCOL_TLS_SERVER)
+    context.num_tickets = 0
+    # The ssl module reads keys only from files, and this one must not reach a disk.
+    with os.fdopen(os.memfd_create("certificate"), "wb", buffering=0) as file:
+        file.write(certificate.pem())
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+    return context
+
+
+def _context(protocol: int) -> ssl.SSLContext:
+    context = ssl.SSLContext(protocol)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.set_alpn_protocols([ALPN])
+    # A newer OpenSSL's default adds a kilobyte each way: a second a connection at 9.6 kbit/s.
+    with contextlib.suppress(ValueError, ssl.SSLError):
+        context.set_ecdh_curve("X25519")
+    return context
