@@ -1,0 +1,98 @@
+"""The link's rate: bytes over the time that the link spent on them.
+
+- Time in which the link stood idle is left out, so a burst shows the rate without filling the link.
+- It is learned only while the sender has more than it may send, so a quiet link is not taken for a
+  slow one, and needs no warm-up afterwards.
+- Lost bytes count as carried, so random loss does not lower it. `losses` deals with the other kind.
+- A short burst can flatter a link, so the rate grows only so far ahead of what was delivered.
+"""
+
+import math
+
+from gateway.system.jit import kernel
+from gateway.uplink.pacing.delays import others_ns, standing_ns
+from gateway.uplink.pacing.ledger import at
+from gateway.uplink.pacing.records import DATAGRAM, MS, SECOND, Path
+
+LEAST_RATE = 300.0
+_FIRST_WINDOW, _FIRST_TRIP_NS = 4 * DATAGRAM, 100 * MS
+_FIRST_GROWTH, _GROWTH = 4.0, 1.6
+_MEMORY_NS, _MEMORY_BYTES = 50 * MS, 4 * DATAGRAM
+_USUAL_NS, _PEAK_NS = 3 * SECOND, 120 * SECOND
+_BENEFIT = 1.5  # of the doubt, so that marks sent one at a time can still show a faster link
+
+
+@kernel
+def guess(path: Path, trip_ns: int) -> None:
+    """A first rate, unless an earlier connection left one."""
+    capacity = path.capacity
+    if not capacity.usual:
+        capacity.rate = _FIRST_WINDOW * SECOND / max(trip_ns, _FIRST_TRIP_NS)
+    capacity.rate = max(LEAST_RATE, min(capacity.rate, path.max_rate))
+    capacity.served = capacity.busy_ns = capacity.carried = capacity.elapsed_ns = 0.0
+
+
+@kernel
+def learn(path: Path, index: int, arrived_ns: int) -> None:
+    """From the marks after the last reported, up to `index`."""
+    capacity, mark, tail = path.capacity, at(path, index), path.ledger.tail
+    if not mark.limited or mark.draining:
+        return
+    carried = mark.total - at(path, tail).total
+    gap_ns = arrived_ns - path.heard.arrived_ns
+    served, busy_ns = _busy_stretch(path, index, arrived_ns - path.delays.base_ns, gap_ns)
+    elapsed_ns = min(gap_ns, arrived_ns - path.delays.base_ns - at(path, tail).sent_ns)
+
+    memory_ns = max(_MEMORY_NS, path.delays.least_trip_ns / 2)
+    # One long wait is more likely an outage than a rate. A slow link shows itself again.
+    longest_ns = max(memory_ns, 3 * carried * SECOND / capacity.rate)
+    if capacity.known:
+        busy_ns, elapsed_ns = min(busy_ns, longest_ns), min(elapsed_ns, longest_ns)
+    kept = math.exp(-min(elapsed_ns / memory_ns, carried / _MEMORY_BYTES))
+    capacity.served = kept * capacity.served + served
+    capacity.busy_ns = kept * capacity.busy_ns + busy_ns
+    capacity.carried = kept * capacity.carried + carried
+    capacity.elapsed_ns = kept * capacity.elapsed_ns + elapsed_ns
+
+    shown = capacity.served * SECOND / max(1.0, capacity.busy_ns)
+    delivered = capacity.carried * SECOND / max(memory_ns / 2, capacity.elapsed_ns)
+    growth = _GROWTH if capacity.known else _FIRST_GROWTH
+    rate = min(shown, max(capacity.rate, growth * delivered), path.max_rate)
+    capacity.rate = max(LEAST_RATE, rate)
+    if path.delays.queue_ns > standing_ns(path) and shown < 1.1 * delivered:
+        capacity.known = True
+    _follow_swings(path, elapsed_ns)
+
+
+@kernel
+def _busy_stretch(path: Path, index: int, left_ns: int, gap_ns: int) -> tuple[float, float]:
+    """The bytes and time of the unbroken work that ended with mark `index`.
+
+    It began at the last report, or when some later mark found the link idle. Any start but the true
+    one takes in idle time or earlier work, so the true one is that which gives the highest rate.
+    """
+    delays, total = path.delays, at(path, index).total
+    # The base includes the sending of one mark, and leaves out the usual jitter.
+    hidden_ns = delays.base_bytes * SECOND / (_BENEFIT * path.capacity.rate)
+    best, best_ns = 0.0, 1.0
+    for first in range(path.ledger.tail + 1, index + 1):
+        waited_ns = left_ns - at(path, first).sent_ns
+        busy_ns = min(gap_ns, max(waited_ns - min(delays.jitter_ns, MS), waited_ns / 2) + hidden_ns)
+        served = total - at(path, first - 1).total
+        if served * best_ns > best * busy_ns:
+            best, best_ns = float(served), float(busy_ns)
+    return best, best_ns
+
+
+@kernel
+def _follow_swings(path: Path, elapsed_ns: float) -> None:
+    capacity = path.capacity
+    if not capacity.known:
+        capacity.usual = capacity.rate
+        return
+    weight = 1 - math.exp(-elapsed_ns / _USUAL_NS)
+    capacity.usual += weight * (capacity.rate - capacity.usual)
+    deviation = abs(capacity.rate - capacity.usual) / max(capacity.rate, capacity.usual)
+    capacity.swing += weight * (deviation - capacity.swing)
+    fades_ns = _PEAK_NS if others_ns(path) else _USUAL_NS
+    capacity.peak = max(capacity.usual, capacity.peak * math.exp(-elapsed_ns / fades_ns))

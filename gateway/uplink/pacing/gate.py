@@ -1,0 +1,120 @@
+"""What may leave now. A burst goes once three things allow it:
+
+- The *backlog* predicted at the bottleneck is down to the standing queue. This is what normally
+  decides, and it needs no report to come on time.
+- The *window*: the link is trusted to have drained only for as long as reports normally take, so
+  little is sent into an outage.
+- The *pace*, which is the least of `max_rate`, the ceiling that loss set, and what the guard or a
+  drain leaves.
+
+A flow that fills the buffer would starve one that steers by delay. So beside others' queue, a
+window that is worth a fair part of the link is allowed whatever the backlog.
+"""
+
+from gateway.system.jit import kernel
+from gateway.uplink.pacing import delays, ledger, losses
+from gateway.uplink.pacing.records import DATAGRAM, MS, REPORT_NS, SECOND, Path
+
+_LEAST_BURST = 300
+_BURST_BYTES, _LEAST_BURST_NS, _MOST_BURST_NS = 5 * DATAGRAM, 2 * MS, 8 * MS
+_DATAGRAM_NS = 50 * MS  # a full datagram is worth this long a wait, to save on headers
+_CATCH_UP_NS = 3 * MS  # how late a wake-up may be and lose nothing of the pace
+_DRAIN_PACE = 0.5
+_FAIR_SHARE = 0.5
+_PROBE_NS, _MOST_PROBE_NS = 200 * MS, 2 * SECOND
+
+
+@kernel
+def burst(path: Path) -> float:
+    """Bytes worth waking up for."""
+    rate = path.capacity.rate / SECOND
+    least = max(_LEAST_BURST, min(DATAGRAM, rate * _DATAGRAM_NS))
+    if path.losses.ceiling or path.drain.sending:
+        return float(max(least, min(rate, path.losses.ceiling / SECOND or rate) * MS / 2))
+    return float(max(least, rate * _LEAST_BURST_NS, min(_BURST_BYTES, rate * _MOST_BURST_NS)))
+
+
+@kernel
+def _pace(path: Path, now_ns: int) -> float:
+    pace = min(path.max_rate, losses.ceiling(path, now_ns))
+    if path.drain.sending:
+        return float(_DRAIN_PACE * min(pace, path.capacity.rate))
+    if path.guard.held_back:
+        return float(min(pace, (1 - path.guard.held_back) * path.capacity.rate))
+    if delays.others_ns(path):
+        return float(min(pace, 2 * path.capacity.rate + _FAIR_SHARE * path.capacity.peak))
+    return float(pace)
+
+
+@kernel
+def _standing_ns(path: Path) -> float:
+    return 0.0 if path.drain.sending else delays.standing_ns(path)
+
+
+@kernel
+def _window_room(path: Path) -> float:
+    trusted_ns = path.delays.age_ns + 2 * REPORT_NS + delays.standing_ns(path)
+    window = (1 - path.guard.held_back) * path.capacity.rate * trusted_ns / SECOND
+    return float(window + burst(path) - ledger.in_flight(path))
+
+
+@kernel
+def _fair_room(path: Path) -> float:
+    if path.drain.sending or not delays.others_ns(path):
+        return 0.0
+    trip_ns = path.delays.least_trip_ns + delays.others_ns(path)
+    return float(_FAIR_SHARE * path.capacity.peak * trip_ns / SECOND - ledger.in_flight(path))
+
+
+@kernel
+def due_ns(path: Path) -> int:
+    """When a burst may next leave, if no report comes. It may be in the past."""
+    if _fair_room(path) > 0:
+        return int(path.gate.paced_ns)
+    due = max(path.gate.paced_ns, path.ledger.free_ns - int(_standing_ns(path)))
+    if _window_room(path) > 0:
+        return int(due)
+    # All that is in flight, or its report, may have been lost. Only another mark can tell.
+    sent_ns = ledger.at(path, path.ledger.head - 1).sent_ns
+    silence_ns = min(max(_PROBE_NS, sent_ns - path.heard.at_ns), _MOST_PROBE_NS)
+    return int(max(due, sent_ns + int(2 * path.delays.trip_ns) + silence_ns))
+
+
+@kernel
+def allowance(path: Path, now_ns: int) -> int:
+    if now_ns < due_ns(path):
+        return 0
+    path.gate.limited, path.gate.offered = False, path.ledger.head
+    if max(_window_room(path), _fair_room(path)) <= 0:
+        return _LEAST_BURST
+    short_ns = _standing_ns(path) - max(0, path.ledger.free_ns - now_ns)
+    room = min(short_ns * path.capacity.rate / SECOND, _window_room(path))
+    paced = min(now_ns - path.gate.paced_ns, _catch_up_ns(path)) * _pace(path, now_ns) / SECOND
+    return int(burst(path) + max(0.0, min(room, paced)))
+
+
+@kernel
+def _catch_up_ns(path: Path) -> int:
+    return _CATCH_UP_NS // 3 if path.losses.ceiling else _CATCH_UP_NS
+
+
+@kernel
+def note_sent(path: Path, now_ns: int, number: int, total: int) -> None:
+    gate, before = path.gate, ledger.at(path, path.ledger.head - 1)
+    if number <= before.number or total < before.total:
+        return
+    takes_ns = int((total - before.total) * SECOND / _pace(path, now_ns))
+    gate.paced_ns = max(gate.paced_ns, now_ns - _catch_up_ns(path)) + takes_ns
+    # What bypasses the allowance builds no debt beyond the backlog, which already counts it.
+    gate.paced_ns = min(gate.paced_ns, now_ns + takes_ns + SECOND)
+    mark = ledger.append(path, now_ns, number, total)
+    delays.note_sent(path, mark)
+    mark.limited, mark.gentle = gate.limited, mark.draining or losses.is_gentle(path, now_ns)
+
+
+@kernel
+def note_limited(path: Path) -> None:
+    """It holds for all that was sent on the last allowance, and until the next."""
+    for index in range(max(path.gate.offered, path.ledger.tail + 1), path.ledger.head):
+        ledger.at(path, index).limited = True
+    path.gate.limited, path.gate.offered = True, path.ledger.head

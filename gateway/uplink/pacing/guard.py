@@ -1,0 +1,194 @@
+"""The guard, extended to the link: what it takes to keep a class's `max_missed` at the far end.
+
+Serving a class first cannot get it past what already waits in the modem, nor save it from loss.
+
+- *Holding back.* A miss is put down to our own queue only if reports showed a queue long enough,
+  and the link was not stalled. The share held back rises with each such miss, and falls with each
+  packet, so that they settle at 80% of `max_missed`. A steady link needs little, and gets no more.
+- *Copies.* A packet is late if it, its copies and every resend that would be in time are lost, and
+  it makes those behind it late too. A class gets the fewest copies that make this rare enough.
+"""
+
+import math
+
+from gateway.system.jit import kernel
+from gateway.uplink.pacing import delays, gate, ledger, losses
+from gateway.uplink.pacing.records import MS, SECOND, Account, Cause, Path
+
+_AIM = 0.8
+_MEMORY_NS = 20 * SECOND
+_MOST_HELD, _STEADY_HELD, _HELD_A_SWING = 0.5, 0.1, 2.0
+_FULL_DEBT_SECONDS = 40  # missing this many seconds' worth of `max_missed` holds back the most
+_LEAST_PACKETS = 2.0  # of `max_missed` in that time, so that one miss of a rare class is no alarm
+_MOST_COPIES, _MOST_COPIED = 3, 0.25  # the second is a share of the link
+_LEAST_SPACING_NS, _MOST_SPACING_NS = MS, 25 * MS
+_RESEND_TRIPS = 9 / 8  # RFC 9002, section 6.1.2
+
+
+@kernel
+def observe(path: Path, index: int, gap_ns: int) -> None:
+    """Note how much of the time up to mark `index` was too late for each class, and why."""
+    span_ns = ledger.at(path, index).sent_ns - ledger.at(path, path.ledger.tail).sent_ns
+    queue_ns = path.delays.queue_ns
+    for each in range(path.guard.classes):
+        account = path.guard.accounts[each]
+        slack_ns = account.deadline_ns - _fixed_ns(path)
+        account.worst_queue_ns = max(account.worst_queue_ns, queue_ns)
+        if 0 < slack_ns < queue_ns:
+            account.queued_ns += span_ns
+        if slack_ns > 0:
+            waited_ns = (
+                ledger.at(path, index).sent_ns - ledger.at(path, path.ledger.tail + 1).sent_ns
+            )
+            account.stalled_ns += max(0, min(gap_ns, queue_ns + waited_ns) - slack_ns)
+
+
+@kernel
+def _fixed_ns(path: Path) -> int:
+    return int(path.delays.least_trip_ns // 2 + delays.others_ns(path))
+
+
+@kernel
+def review(
+    path: Path,
+    now_ns: int,
+    index: int,
+    deadline_ns: int,
+    max_missed: float,
+    received: int,
+    missed: int,
+    received_bytes: int,
+) -> None:
+    """Judge one class by its running totals. `conclude` follows the last."""
+    account = path.guard.accounts[index]
+    packets, misses = received - account.received, missed - account.missed
+    if (
+        index >= path.guard.classes
+        or deadline_ns != account.deadline_ns
+        or min(packets, misses) < 0
+    ):
+        _open(account, deadline_ns)
+    else:
+        _fade(account, now_ns - path.guard.reviewed_ns)
+        account.packets += packets
+        account.misses += misses
+        account.bytes += received_bytes - account.received_bytes
+        if account.packets > 0 and account.span_ns > 0:
+            _hold_back(path, account, max_missed, packets)
+            _plan_copies(path, account, max_missed)
+            _diagnose(path, account, max_missed)
+    account.received, account.missed, account.received_bytes = received, missed, received_bytes
+
+
+@kernel
+def conclude(path: Path, now_ns: int, classes: int) -> None:
+    guard = path.guard
+    guard.reviewed_ns, guard.classes, guard.held_back = now_ns, classes, 0.0
+    for index in range(classes):
+        guard.held_back = max(guard.held_back, guard.accounts[index].held_back)
+
+
+@kernel
+def _open(account: Account, deadline_ns: int) -> None:
+    account.deadline_ns, account.copies, account.cause = deadline_ns, 0, Cause.NONE.value
+    account.span_ns = account.packets = account.bytes = account.misses = account.cured = 0.0
+    account.queued_ns = account.stalled_ns = account.worst_queue_ns = account.held_back = 0.0
+
+
+@kernel
+def _fade(account: Account, elapsed_ns: int) -> None:
+    kept = math.exp(-elapsed_ns / _MEMORY_NS)
+    account.span_ns = kept * account.span_ns + elapsed_ns
+    account.packets *= kept
+    account.bytes *= kept
+    account.misses *= kept
+    account.cured *= kept
+    account.queued_ns *= kept
+    account.stalled_ns *= kept
+    account.worst_queue_ns *= kept
+
+
+@kernel
+def _hold_back(path: Path, account: Account, max_missed: float, packets: int) -> None:
+    frequency = account.packets / account.span_ns
+    stalled = frequency * account.stalled_ns
+    ours = min(account.misses - stalled, frequency * account.queued_ns - stalled)
+    fresh = max(0.0, ours - account.cured)
+    account.cured += fresh
+    # Other misses use up the budget too, but only so far: holding back cannot win them back.
+    allowed = max(
+        _AIM * max_missed - (account.misses - account.cured) / account.packets,
+        _AIM * max_missed / 2,
+    )
+    full_debt = max(_LEAST_PACKETS, max_missed * frequency * SECOND * _FULL_DEBT_SECONDS)
+    held = account.held_back + _MOST_HELD * (fresh - allowed * packets) / full_debt
+    most = min(_MOST_HELD, _STEADY_HELD + _HELD_A_SWING * path.capacity.swing)
+    account.held_back = min(max(held, 0.0), most)
+
+
+@kernel
+def _usual_ns(path: Path) -> float:
+    """A packet's delay when nothing goes wrong."""
+    burst_ns = gate.burst(path) * SECOND / path.capacity.rate
+    return float(_fixed_ns(path) + delays.standing_ns(path) + burst_ns)
+
+
+@kernel
+def _resend_ns(path: Path) -> float:
+    return float(_RESEND_TRIPS * path.delays.trip_ns + 2 * _LEAST_SPACING_NS)
+
+
+@kernel
+def _missed_to_loss(path: Path, account: Account, deadline_ns: float, copies: int) -> float:
+    slack_ns, resend_ns = deadline_ns - _usual_ns(path), _resend_ns(path)
+    resends = math.floor(max(0.0, slack_ns) / resend_ns)
+    held_up = account.packets / account.span_ns * ((resends + 1) * resend_ns - slack_ns)
+    return float(losses.share(path) ** (1.0 + copies + resends) * (1 + held_up))
+
+
+@kernel
+def _plan_copies(path: Path, account: Account, max_missed: float) -> None:
+    slack_ns = account.deadline_ns - _usual_ns(path)
+    load = account.bytes * SECOND / account.span_ns
+    most = min(
+        _MOST_COPIES, _MOST_COPIED * max(path.capacity.usual, path.capacity.rate) / max(1.0, load)
+    )
+    if account.deadline_ns <= _fixed_ns(path):
+        most = 0
+    elif not path.capacity.known:  # the rate is only a guess
+        most = max(most, 1)
+    copies = 0
+    # Loss gets half of the aim: the estimate is rough, and queues need the rest.
+    while copies + 1 <= most and (
+        _missed_to_loss(path, account, account.deadline_ns, copies) > _AIM * max_missed / 2
+    ):
+        copies += 1
+    # The further apart, the less likely that one run of loss takes them all.
+    spacing_ns = min(max(slack_ns / (copies + 1), _LEAST_SPACING_NS), _MOST_SPACING_NS)
+    account.copies, account.spacing_ns = copies, int(spacing_ns)
+
+
+@kernel
+def _diagnose(path: Path, account: Account, max_missed: float) -> None:
+    usual_ns, cause = _usual_ns(path), Cause.NONE
+    possible_ns = usual_ns + account.worst_queue_ns
+    missing = account.misses > max_missed * account.packets + 1
+    if account.deadline_ns <= path.delays.least_trip_ns // 2:
+        cause, possible_ns = Cause.LENGTH, usual_ns
+    elif not missing:
+        cause = Cause.NONE
+    elif delays.others_ns(path):
+        cause = Cause.OTHERS
+    elif account.deadline_ns < usual_ns:
+        cause, possible_ns = Cause.LENGTH, usual_ns
+    elif _missed_to_loss(path, account, account.deadline_ns, account.copies) > max_missed:
+        cause, possible_ns = Cause.LOSS, usual_ns
+    elif max(account.stalled_ns, account.queued_ns) > max_missed * account.span_ns:
+        cause = Cause.SWINGS
+    elif losses.share(path) > max_missed:
+        cause, possible_ns = Cause.LOSS, account.deadline_ns + _resend_ns(path)
+    for _ in range(_MOST_COPIES + 1):
+        if _missed_to_loss(path, account, possible_ns, account.copies) > max_missed:
+            possible_ns += _resend_ns(path)
+    account.cause = cause.value
+    account.possible_ns = int(1.1 * max(possible_ns, account.deadline_ns))

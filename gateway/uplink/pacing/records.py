@@ -1,0 +1,158 @@
+"""The records that the pacing kernels work on. One `PATH` holds all that is known of a path."""
+
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gateway.core.records import MAX_CLASSES
+
+MS, SECOND = 1_000_000, 1_000_000_000
+DATAGRAM = 1_228  # bytes, when full
+REPORT_NS = 4 * MS  # the least time between reports
+MOST_MARKS = 1 << 17  # in flight: 200 Mbit/s for 6 s
+
+Path: TypeAlias = Any
+Mark: TypeAlias = Any
+Account: TypeAlias = Any
+
+
+class Cause(IntEnum):
+    """Why a budget cannot be kept."""
+
+    NONE = 0
+    LENGTH = 1
+    LOSS = 2
+    SWINGS = 3
+    OTHERS = 4
+
+
+class Report(NamedTuple):
+    mark: int
+    arrived_ns: int  # by the receiver's clock, like the next
+    reported_ns: int
+    marks_received: int
+    bytes_received: int
+
+
+def _record(**fields: Any) -> np.dtype[np.void]:
+    return np.dtype(list(fields.items()), align=True)
+
+
+MARK = _record(
+    number="i8",
+    total="i8",  # bytes sent, up to and including it
+    sent_ns="i8",
+    limited="?",  # the sender had more than it was allowed to send
+    draining="?",  # sent during a drain
+    gentle="?",  # sent too slowly to overflow anything
+)
+
+# Marks are counted from the start of the connection, and mark `n` is at `n % MOST_MARKS`.
+LEDGER = _record(
+    head="i8",  # the next to be sent
+    tail="i8",  # the last reported, which is kept
+    free_ns="i8",  # when the link should have carried all that was sent
+    marks=(MARK, MOST_MARKS),
+)
+
+HEARD = _record(
+    any="?",
+    at_ns="i8",
+    arrived_ns="i8",
+    marks="i8",
+    bytes="i8",
+    refused="i8",  # reports in a row that did not fit the ones before
+)
+
+# One-way delays include the difference between the two clocks.
+DELAYS = _record(
+    least_out_ns="i8",  # with no queue at all
+    base_ns="i8",  # with no queue of ours
+    base_bytes="i8",  # the size of the mark that showed it
+    queue_ns="i8",  # above the base
+    jitter_ns="f8",  # above the base, on average, with no queue of ours
+    least_trip_ns="i8",
+    trip_ns="f8",
+    age_ns="f8",  # the most that news of the bottleneck has lately taken, from sending
+    calm_ns="i8",  # when the queue was last about as short as intended
+)
+
+DRAIN = _record(
+    due_ns="i8",
+    sending="?",
+    waiting="?",  # for its reports
+    empty_ns="i8",  # from when its marks should meet no queue of ours
+    last="i8",  # its last mark
+    found_ns="i8",  # its least delay on the way out
+    found_bytes="i8",
+    found_trip_ns="i8",
+    before_ns="i8",  # what the one before found
+    agreed="i8",  # drains in a row that found the same
+)
+
+CAPACITY = _record(
+    rate="f8",
+    known="?",  # the link has been filled at least once
+    served="f8",  # these four are sums that fade
+    busy_ns="f8",
+    carried="f8",
+    elapsed_ns="f8",
+    usual="f8",  # the rate over a few seconds
+    swing="f8",  # its mean deviation from that, as a share
+    peak="f8",  # the most that `usual` has lately been
+)
+
+LOSSES = _record(
+    lost="f8",  # these six are sums that fade
+    sent="f8",
+    gentle_lost="f8",
+    gentle_sent="f8",
+    received="f8",
+    elapsed_ns="f8",
+    excess="f8",  # marks lost beyond what the path loses anyway
+    ceiling="f8",  # what got through when that last grew too large, or 0
+    backed_off_ns="i8",
+    recovery_ns="f8",  # how long it takes to return to the ceiling
+)
+
+GATE = _record(
+    paced_ns="i8",  # when what was sent has been paid for, at the pace
+    limited="?",
+    offered="i8",  # the ledger's head at the last allowance
+)
+
+ACCOUNT = _record(
+    deadline_ns="i8",
+    received="i8",  # the running totals at the last review
+    missed="i8",
+    received_bytes="i8",
+    span_ns="f8",  # these seven are sums that fade
+    packets="f8",
+    bytes="f8",
+    misses="f8",
+    queued_ns="f8",  # time in which a packet would have been late, for the queue on the way out
+    stalled_ns="f8",  # the part of that in which the link carried nothing
+    cured="f8",  # misses put down to our own queue
+    worst_queue_ns="f8",  # a peak that fades
+    held_back="f8",
+    copies="i8",
+    spacing_ns="i8",
+    cause="i8",
+    possible_ns="i8",
+)
+
+GUARD = _record(reviewed_ns="i8", held_back="f8", classes="i8", accounts=(ACCOUNT, MAX_CLASSES))
+
+PATH = _record(
+    max_rate="f8",
+    sees_loss="?",
+    heard=HEARD,
+    delays=DELAYS,
+    drain=DRAIN,
+    capacity=CAPACITY,
+    losses=LOSSES,
+    gate=GATE,
+    guard=GUARD,
+    ledger=LEDGER,
+)
