@@ -12,13 +12,13 @@ import math
 from gateway.system.jit import kernel
 from gateway.uplink.pacing.delays import others_ns, standing_ns
 from gateway.uplink.pacing.ledger import at
-from gateway.uplink.pacing.records import DATAGRAM, MS, SECOND, Path
+from gateway.uplink.pacing.records import DATAGRAM, MS, REPORT_NS, SECOND, Path
 
 LEAST_RATE = 300.0
 _FIRST_WINDOW, _FIRST_TRIP_NS = 4 * DATAGRAM, 100 * MS
 _FIRST_GROWTH, _GROWTH = 4.0, 1.6
 _MEMORY_NS, _MEMORY_BYTES = 50 * MS, 4 * DATAGRAM
-_USUAL_NS, _PEAK_NS = 3 * SECOND, 120 * SECOND
+_USUAL_NS = 3 * SECOND
 _BENEFIT = 1.5  # of the doubt, so that marks sent one at a time can still show a faster link
 
 
@@ -40,6 +40,10 @@ def learn(path: Path, index: int, arrived_ns: int) -> None:
         return
     carried = mark.total - at(path, tail).total
     gap_ns = arrived_ns - path.heard.arrived_ns
+    if not others_ns(path):
+        capacity.train_bytes = capacity.train_ns = 0.0
+    elif mark.sent_ns == at(path, tail).sent_ns:
+        _time_train(path, carried, gap_ns)
     served, busy_ns = _busy_stretch(path, index, arrived_ns - path.delays.base_ns, gap_ns)
     elapsed_ns = min(gap_ns, arrived_ns - path.delays.base_ns - at(path, tail).sent_ns)
 
@@ -56,7 +60,7 @@ def learn(path: Path, index: int, arrived_ns: int) -> None:
 
     shown = capacity.served * SECOND / max(1.0, capacity.busy_ns)
     delivered = capacity.carried * SECOND / max(memory_ns / 2, capacity.elapsed_ns)
-    growth = _GROWTH if capacity.known else _FIRST_GROWTH
+    growth = (_GROWTH if capacity.known else _FIRST_GROWTH) / (1 - path.guard.held_back)
     rate = min(shown, max(capacity.rate, growth * delivered), path.max_rate)
     capacity.rate = max(LEAST_RATE, rate)
     if path.delays.queue_ns > standing_ns(path) and shown < 1.1 * delivered:
@@ -88,11 +92,22 @@ def _busy_stretch(path: Path, index: int, left_ns: int, gap_ns: int) -> tuple[fl
 def _follow_swings(path: Path, elapsed_ns: float) -> None:
     capacity = path.capacity
     if not capacity.known:
-        capacity.usual = capacity.rate
+        capacity.usual = capacity.whole = capacity.rate
         return
     weight = 1 - math.exp(-elapsed_ns / _USUAL_NS)
     capacity.usual += weight * (capacity.rate - capacity.usual)
     deviation = abs(capacity.rate - capacity.usual) / max(capacity.rate, capacity.usual)
     capacity.swing += weight * (deviation - capacity.swing)
-    fades_ns = _PEAK_NS if others_ns(path) else _USUAL_NS
-    capacity.peak = max(capacity.usual, capacity.peak * math.exp(-elapsed_ns / fades_ns))
+    if path.delays.alone_ns >= path.heard.at_ns:
+        capacity.whole = capacity.usual
+
+
+@kernel
+def _time_train(path: Path, carried: int, gap_ns: int) -> None:
+    """Marks that were sent together stay together in a shared queue, and show the whole link."""
+    capacity = path.capacity
+    kept = math.exp(-gap_ns / _MEMORY_NS)
+    capacity.train_bytes = kept * capacity.train_bytes + carried
+    capacity.train_ns = kept * capacity.train_ns + gap_ns
+    if capacity.train_ns > 2 * REPORT_NS:
+        capacity.whole = min(capacity.train_bytes * SECOND / capacity.train_ns, path.max_rate)

@@ -21,6 +21,7 @@ _MOST_JITTER_NS = 10 * MS
 _AGE_MEMORY_NS = SECOND
 _DRAIN_NS, _DRAIN_EVERY_NS, _DRAIN_EVERY_BYTES = 20 * MS, 3 * SECOND, 100 * DATAGRAM
 _SAME_NS = 5 * MS
+_SHARED_AFTER_NS = 3 * SECOND // 2  # a radio link's bad moments are mostly shorter
 _LASTING_DRAINS = 20
 
 
@@ -33,14 +34,20 @@ def standing_ns(path: Path) -> float:
 
 @kernel
 def others_ns(path: Path) -> int:
-    """The standing queue that is not ours, or 0 if it is too short to be sure of."""
+    """The standing queue that is not ours, or 0 if it is too short or brief to be sure of."""
     above_ns = path.delays.base_ns - path.delays.least_out_ns
-    return int(above_ns) if above_ns > 2 * _SAME_NS + _datagram_ns(path) else 0
+    lasted = path.heard.at_ns - path.delays.alone_ns > _SHARED_AFTER_NS
+    return int(above_ns) if lasted and above_ns > _slight_ns(path) else 0
+
+
+@kernel
+def _slight_ns(path: Path) -> float:
+    return 2 * _SAME_NS + _datagram_ns(path)
 
 
 @kernel
 def _datagram_ns(path: Path) -> float:
-    return float(DATAGRAM * SECOND / max(path.capacity.rate, path.capacity.peak))
+    return float(DATAGRAM * SECOND / max(path.capacity.rate, path.capacity.whole))
 
 
 @kernel
@@ -48,7 +55,7 @@ def anchor(path: Path, now_ns: int, out_ns: int) -> None:
     """Start from a first delay, by a clock of which nothing is known."""
     delays, drain = path.delays, path.drain
     delays.least_out_ns = delays.base_ns = drain.before_ns = out_ns
-    delays.calm_ns = now_ns
+    delays.calm_ns = delays.alone_ns = now_ns
     drain.sending = drain.waiting = False
     drain.due_ns = now_ns + _DRAIN_EVERY_NS
 
@@ -82,7 +89,9 @@ def observe(path: Path, now_ns: int, index: int, out_ns: int, back_ns: int) -> N
     kept = math.exp((path.heard.at_ns - now_ns) / _AGE_MEMORY_NS)
     delays.age_ns = age_ns + kept * max(0.0, delays.age_ns - age_ns)
 
-    if delays.queue_ns < 2 * (standing_ns(path) + _SAME_NS + _datagram_ns(path)):
+    if out_ns - delays.least_out_ns < standing_ns(path) + _slight_ns(path):
+        delays.alone_ns = now_ns
+    if others_ns(path) or delays.queue_ns < 2 * (standing_ns(path) + _SAME_NS + _datagram_ns(path)):
         delays.calm_ns = now_ns
     elif at(path, index).sent_ns > delays.calm_ns + _DRAIN_NS:  # our own would have gone by now
         path.drain.due_ns = min(path.drain.due_ns, now_ns)
@@ -121,5 +130,5 @@ def _conclude(path: Path, now_ns: int) -> None:
         delays.least_trip_ns = min(drain.found_trip_ns, delays.least_trip_ns + 2 * rise_ns)
 
     every_ns = max(_DRAIN_EVERY_NS, _DRAIN_EVERY_BYTES * SECOND / path.capacity.rate)
-    drain.due_ns = now_ns + int(every_ns if same else every_ns / 10)
+    drain.due_ns = now_ns + int(every_ns if same or others_ns(path) else every_ns / 10)
     drain.before_ns, drain.waiting = drain.found_ns, False

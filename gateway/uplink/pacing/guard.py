@@ -13,11 +13,11 @@ import math
 
 from gateway.system.jit import kernel
 from gateway.uplink.pacing import delays, gate, ledger, losses
-from gateway.uplink.pacing.records import MS, SECOND, Account, Cause, Path
+from gateway.uplink.pacing.records import MARGIN_HELD, MS, SECOND, Account, Cause, Path
 
 _AIM = 0.8
 _MEMORY_NS = 20 * SECOND
-_MOST_HELD, _STEADY_HELD, _HELD_A_SWING = 0.5, 0.1, 2.0
+_MOST_HELD = 0.5
 _FULL_DEBT_SECONDS = 40  # missing this many seconds' worth of `max_missed` holds back the most
 _LEAST_PACKETS = 2.0  # of `max_missed` in that time, so that one miss of a rare class is no alarm
 _MOST_COPIES, _MOST_COPIED = 3, 0.25  # the second is a share of the link
@@ -29,11 +29,11 @@ _RESEND_TRIPS = 9 / 8  # RFC 9002, section 6.1.2
 def observe(path: Path, index: int, gap_ns: int) -> None:
     """Note how much of the time up to mark `index` was too late for each class, and why."""
     span_ns = ledger.at(path, index).sent_ns - ledger.at(path, path.ledger.tail).sent_ns
-    queue_ns = path.delays.queue_ns
+    queue_ns, above_ns = path.delays.queue_ns, path.delays.base_ns - path.delays.least_out_ns
     for each in range(path.guard.classes):
         account = path.guard.accounts[each]
         slack_ns = account.deadline_ns - _fixed_ns(path)
-        account.worst_queue_ns = max(account.worst_queue_ns, queue_ns)
+        account.worst_queue_ns = max(account.worst_queue_ns, queue_ns + above_ns)
         if 0 < slack_ns < queue_ns:
             account.queued_ns += span_ns
         if slack_ns > 0:
@@ -122,7 +122,7 @@ def _hold_back(path: Path, account: Account, max_missed: float, packets: int) ->
     )
     full_debt = max(_LEAST_PACKETS, max_missed * frequency * SECOND * _FULL_DEBT_SECONDS)
     held = account.held_back + _MOST_HELD * (fresh - allowed * packets) / full_debt
-    most = min(_MOST_HELD, _STEADY_HELD + _HELD_A_SWING * path.capacity.swing)
+    most = min(_MOST_HELD, MARGIN_HELD + path.capacity.swing)
     account.held_back = min(max(held, 0.0), most)
 
 
@@ -171,7 +171,7 @@ def _plan_copies(path: Path, account: Account, max_missed: float) -> None:
 @kernel
 def _diagnose(path: Path, account: Account, max_missed: float) -> None:
     usual_ns, cause = _usual_ns(path), Cause.NONE
-    possible_ns = usual_ns + account.worst_queue_ns
+    possible_ns = max(usual_ns, path.delays.least_trip_ns / 2 + account.worst_queue_ns)
     missing = account.misses > max_missed * account.packets + 1
     if account.deadline_ns <= path.delays.least_trip_ns // 2:
         cause, possible_ns = Cause.LENGTH, usual_ns

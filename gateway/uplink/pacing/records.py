@@ -10,6 +10,7 @@ from gateway.core.records import MAX_CLASSES
 MS, SECOND = 1_000_000, 1_000_000_000
 DATAGRAM = 1_228  # bytes, when full
 REPORT_NS = 4 * MS  # the least time between reports
+MARGIN_HELD = 0.1  # holding back this share leaves no standing queue
 MOST_MARKS = 1 << 17  # in flight: 200 Mbit/s for 6 s
 
 Path: TypeAlias = Any
@@ -75,6 +76,7 @@ DELAYS = _record(
     least_trip_ns="i8",
     trip_ns="f8",
     age_ns="f8",  # the most that news of the bottleneck has lately taken, from sending
+    alone_ns="i8",  # when a mark last met next to no queue
     calm_ns="i8",  # when the queue was last about as short as intended
 )
 
@@ -100,7 +102,9 @@ CAPACITY = _record(
     elapsed_ns="f8",
     usual="f8",  # the rate over a few seconds
     swing="f8",  # its mean deviation from that, as a share
-    peak="f8",  # the most that `usual` has lately been
+    whole="f8",  # the link's rate, with others' part of it
+    train_bytes="f8",  # sums that fade, over marks that were sent back to back
+    train_ns="f8",
 )
 
 LOSSES = _record(
@@ -118,6 +122,7 @@ LOSSES = _record(
 
 GATE = _record(
     paced_ns="i8",  # when what was sent has been paid for, at the pace
+    floor_ns="i8",  # and at the floor
     limited="?",
     offered="i8",  # the ledger's head at the last allowance
 )

@@ -23,6 +23,7 @@ def restart(path: Path, now_ns: int, trip_ns: int) -> None:
     path.delays.least_out_ns = path.delays.base_ns = path.delays.queue_ns = 0
     path.drain.sending, path.drain.waiting, path.drain.due_ns = False, False, NEVER
     path.gate.paced_ns, path.gate.limited, path.gate.offered = now_ns, False, 1
+    path.gate.floor_ns = now_ns
     path.losses.excess = path.losses.ceiling = 0.0
     path.losses.backed_off_ns = now_ns
 
