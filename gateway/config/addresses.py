@@ -88,7 +88,8 @@ class Endpoint:
             return f"ipc://{self.place}"
         # ZeroMQ resolves host names when it connects, but not when it binds.
         named = self.place.host == "localhost"
-        return f"{'quic' if self.is_quic else 'tcp'}://{self.place.from_this_host() if named else self.place}"
+        scheme = "quic" if self.is_quic else "tcp"
+        return f"{scheme}://{self.place.from_this_host() if named else self.place}"
 
     def overlaps(self, other: "Endpoint") -> bool:
         """Whether the two name the same place, or both bind a port and one on every address."""

@@ -58,9 +58,8 @@ def check_gateway(config: Config, policy: str | None = None) -> tuple[list[str],
 
 def check_receiver(config: ReceiverConfig) -> tuple[list[str], list[str]]:
     """The same, for the far end."""
-    facts = [
-        f"a receiver on {' and '.join(map(str, config.listen))}, for {', '.join(each.name for each in config.classes)}"
-    ]
+    places = " and ".join(map(str, config.listen))
+    facts = [f"a receiver on {places}, for {', '.join(each.name for each in config.classes)}"]
     if config.uplink_has_keys:
         facts.append(f"sites: {', '.join(sorted(name for name, _ in read_keys(config).names))}")
     endpoints = [*config.listen, *(each.egress for each in config.classes)]

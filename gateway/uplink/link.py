@@ -1,8 +1,8 @@
 """The uplink as the slot loop sees it: a link, and a sink for each class.
 
 Rate control lets a slot's capacity out in several small allowances, each of which the core divides.
-Between them, a *light* class, which is guarded and takes little of the link, may still send: waiting
-here could only make it later.
+Between them, a *light* class, which is guarded and takes little of the link, may still send:
+waiting here could only make it later.
 """
 
 import logging
@@ -50,7 +50,7 @@ class _Channel:
 
 
 class Uplink(LiveLink):
-    """With a `stated` link, each slot has that capacity, and rate control is only a further limit."""
+    """With a `stated` link, slots have that capacity, and rate control is a further limit."""
 
     def __init__(
         self, scheduler: Scheduler, logs: list[Log], stated: LiveLink | None, keys: Keys

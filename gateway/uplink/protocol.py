@@ -5,7 +5,7 @@ are counted through the session, so a count says which have been delivered. Ever
 with a `Hello` and a `Welcome`, which agree on those counts, and each class's stream goes on from
 there. So no packet needs a number of its own, and none is repeated.
 
-Messages on the control stream follow their length, as a uint16. *Notes* are prompt, and may be lost.
+Messages on the control stream follow their length, as a uint16. *Notes* are prompt, but get lost.
 """
 
 import struct

@@ -1,6 +1,6 @@
 """One class of one site, from bytes in any order to packets that wait for a consumer.
 
-Nothing here has been acknowledged, so the gateway still has all of it, unless that gateway has gone.
+Nothing here has been acknowledged, so the gateway still has all of it, unless it has gone.
 """
 
 import heapq
