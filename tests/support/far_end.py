@@ -37,8 +37,8 @@ class FarEnd:
             return self.scrape()
 
 
-def uplink(**keys):
-    endpoint = f"tcp://127.0.0.1:{free_port()}"
+def uplink(scheme="tcp", **keys):
+    endpoint = f"{scheme}://127.0.0.1:{free_port()}"
     return {"endpoint": endpoint, "metrics": f"127.0.0.1:{free_port()}", "site": "edge", **keys}
 
 

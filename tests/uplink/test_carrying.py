@@ -3,23 +3,29 @@
 import signal
 import time
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
 import zmq
 
-from gateway.uplink.protocol import Ack
-from tests.support.far_end import FarEnd, Relay, uplink
-from tests.support.live import pack, unpack, wait_for
+from tests.support import far_end as support
+from tests.support.far_end import FarEnd, Relay
+from tests.support.live import free_port, pack, unpack, wait_for
 
 MEASURED = {"source": "measured", "max_mbps": 200}
 ALARM, BULK = {"name": "alarm"}, {"name": "bulk", "when_full": "block"}
 
 
+@pytest.fixture(params=["quic", "tcp"])
+def uplink(request):
+    return partial(support.uplink, request.param)
+
+
 @pytest.fixture
 def relayed(site):
     """Makes a gateway whose uplink goes through a relay, its receiver, and the relay."""
-    keys = uplink()
+    keys = support.uplink()
     with closing(Relay(int(keys["endpoint"].rpartition(":")[2]))) as relay:
 
         def make(*classes, link=MEASURED):
@@ -36,7 +42,7 @@ def numbered(count, sizes):
 
 
 @pytest.mark.parametrize("link", [MEASURED, {"source": "fixed", "rate_pps": 10_000}])
-def test_every_kind_of_message_comes_out_as_it_went_in(site, link):
+def test_every_kind_of_message_comes_out_as_it_went_in(site, uplink, link):
     batched = {"name": "batched", "framing": "batch"}
     gateway = site(BULK, batched, link=link, uplink=uplink())
     far_end = FarEnd(gateway)
@@ -55,7 +61,7 @@ def test_every_kind_of_message_comes_out_as_it_went_in(site, link):
     assert "round trip" in gateway.command("status").stdout
 
 
-def test_an_alarm_overtakes_a_large_packet(site):
+def test_an_alarm_overtakes_a_large_packet(site, uplink):
     shared = {"egress": "ipc://out"}
     link = {"source": "fixed", "rate_mbps": 4}
     gateway = site(ALARM | shared, BULK | shared, link=link, uplink=uplink(site_frame=True))
@@ -107,7 +113,7 @@ def test_a_dead_link_is_noticed_and_what_expired_in_it_is_not_sent_again(relayed
     assert gateway.scrape()("uplink_packets_expired_total", "alarm") == 1
 
 
-def test_a_stalled_consumer_holds_only_its_own_class_and_at_the_gateway(site):
+def test_a_stalled_consumer_holds_only_its_own_class_and_at_the_gateway(site, uplink):
     gateway = site(BULK | {"buffer_packets": 100}, ALARM, link=MEASURED, uplink=uplink())
     far_end = FarEnd(gateway)
     stalled, alarms = gateway.start().consumer(0, rcvhwm=1), gateway.consumer(1)
@@ -122,7 +128,7 @@ def test_a_stalled_consumer_holds_only_its_own_class_and_at_the_gateway(site):
     assert [stalled.recv() for _ in packets] == packets
 
 
-def test_either_end_can_restart(site):
+def test_either_end_can_restart(site, uplink):
     gateway = site(BULK, link=MEASURED, uplink=uplink())
     consumer, producer = gateway.start().consumer(), gateway.producer()
     producer.send(b"waits for a receiver")
@@ -160,21 +166,38 @@ def test_stopping_reports_what_was_never_acknowledged(relayed):
     assert "1 sent packets were never acknowledged" in gateway.log
 
 
-def test_no_message_is_large_even_on_a_link_that_counts_packets(site):
-    """One that took seconds to cross would be taken for a dead connection, again and again."""
-    gateway = site(BULK, uplink=uplink())
-    receiver = gateway.client(
-        zmq.ROUTER, f">{gateway.keys['uplink']['endpoint']}", {"probe_router": 1}
-    )
-    gateway.start().producer().send(bytes(600_000))
-    receiver.send_multipart([receiver.recv_multipart()[0], Ack(0, 0).encode()])
-    sizes = []
-    while sum(sizes) < 600_000:
-        sizes.append(len(receiver.recv_multipart()[1]))
-    assert max(sizes) < 40_000
+def test_a_clean_restart_of_the_receiver_loses_and_repeats_no_large_packet(site, uplink):
+    gateway = site(BULK, link={"source": "fixed", "rate_mbps": 20}, uplink=uplink())
+    far_end = FarEnd(gateway)
+    consumer, producer = gateway.start().consumer(rcvhwm=0), gateway.producer()
+    packets = numbered(20, [200_000])
+    for packet in packets:
+        producer.send(packet)
+    for count in 3, 8:
+        gateway.await_metric("uplink_packets_acknowledged_total", count)
+        far_end.process.terminate()
+        assert far_end.process.wait() == 0
+        far_end.start()
+    assert [consumer.recv() for _ in packets] == packets
 
 
-def test_a_stalled_consumer_of_large_packets_cannot_fill_the_receiver(site):
+def test_nor_does_one_while_its_consumer_is_stalled(site, uplink):
+    keys = BULK | {"egress": f"tcp://127.0.0.1:{free_port()}"}
+    gateway = site(keys, link=MEASURED, uplink=uplink())
+    far_end = FarEnd(gateway)
+    consumer, producer = gateway.start().consumer(), gateway.producer(sndhwm=0)
+    packets = numbered(20_000, [200])
+    for packet in packets:
+        producer.send(packet)
+    gateway.await_metric("uplink_packets_acknowledged_total", 1_000)
+    gateway.await_metric("uplink_stalled", 1)
+    far_end.process.terminate()
+    assert far_end.process.wait() == 0
+    far_end.start()
+    assert [consumer.recv() for _ in packets] == packets
+
+
+def test_a_stalled_consumer_of_large_packets_cannot_fill_the_receiver(site, uplink):
     link = {"source": "fixed", "rate_mbps": 400}
     gateway = site(BULK | {"buffer_packets": 10}, link=link, uplink=uplink())
     far_end = FarEnd(gateway)
