@@ -12,6 +12,7 @@ import ssl
 from collections.abc import Callable
 from typing import Any
 
+from aioquic._crypto import CryptoError
 from aioquic.buffer import Buffer, BufferWriter
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.congestion.base import register_congestion_control
@@ -43,7 +44,7 @@ from gateway.uplink.carriers.sockets import Address
 DATAGRAM_BYTES, ID_BYTES = 1200, 6
 # The channel under which a DATAGRAM frame is listed among the pieces.
 NOTE = -1
-_TAG_BYTES = 16
+_TAG_BYTES, _RESERVED_BITS = 16, 0x18
 # Nothing is buffered for a class, so there is nothing for flow control to guard.
 _UNLIMITED = 1 << 56
 # The session decides when a peer is gone.
@@ -205,9 +206,10 @@ class Engine(QuicConnection):
         """Adds to `pieces`. Returns the packet's number if it is 1-RTT, authentic and new."""
         self._window.newest = None
         expected = self._space.largest_received_packet + 1
-        self.receive_datagram(datagram, sender, now)
-        self._handshake_deadline = None  # the owner's is longer
-        self._events.clear()
+        if not self._take_usual(datagram, sender, now):
+            self.receive_datagram(datagram, sender, now)
+            self._handshake_deadline = None  # the owner's is longer
+            self._events.clear()
         number: int | None = self._window.newest
         if number not in (None, expected) and self._space.ack_at is not None:
             self._space.ack_at = now  # RFC 9000, 13.2.1: report a gap at once
@@ -234,6 +236,40 @@ class Engine(QuicConnection):
         while self.outbox.ready and not self.is_closing():
             datagrams.append(self._class_packet(now))
         return datagrams
+
+    def _take_usual(self, datagram: bytes, sender: Address, now: float) -> bool:
+        """`receive_datagram` at half the cost, for the next 1-RTT packet on the settled path.
+
+        False if it is anything else, and then nothing has been taken from it.
+        """
+        if not self._handshake_confirmed or self._close_event or datagram[0] & 0xC0 != 0x40:
+            return False
+        path, space = self._network_paths[0], self._space
+        if sender != path.addr or not path.is_validated:
+            return False
+        try:
+            header, payload, number = self._cryptos[Epoch.ONE_RTT].decrypt_packet(
+                datagram, 1 + ID_BYTES, space.expected_packet_number
+            )
+        except CryptoError:
+            return False
+        if number != space.largest_received_packet + 1 or header[0] & _RESERVED_BITS:
+            return False
+        context = QuicReceiveContext(Epoch.ONE_RTT, self.host_cid, path, None, now, None)
+        try:
+            wants_ack, _ = self._payload_received(context, payload)
+        except QuicConnectionError as error:
+            self.close(error.error_code, error.frame_type, error.reason_phrase)
+            return True
+        if not self._close_event:
+            self._close_at = now + _IDLE_SECONDS
+            space.expected_packet_number = number + 1
+            space.largest_received_packet, space.largest_received_time = number, now
+            space.ack_queue.add(number)
+            self._window.add(number)
+            if wants_ack and space.ack_at is None:
+                space.ack_at = now + self._ack_delay
+        return True
 
     def _class_packet(self, now: float) -> bytes:
         """A 1-RTT packet (RFC 9000, 17.3.1) of class data, with an ACK if one is owed."""

@@ -34,7 +34,9 @@ class TcpLink(Link):
         self._pipes: dict[int, Pipe] = {}
         self._frames = Frames()
         self._unflushed: set[int] = set()
+        # Why it is about to end: as said or decided, and failing that, as a class's pipe broke.
         self._ending: Problem | None = None
+        self._broken = problems.UNREAD
 
     def write(self, channel: int, data: bytes) -> None:
         if channel != CONTROL:
