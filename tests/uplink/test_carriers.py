@@ -229,15 +229,18 @@ def test_the_reason_for_closing_follows_what_was_written(world, scheme):
     assert world.dialler.problem == Problem("refused", "full")
 
 
-def test_a_lost_farewell_is_said_again(world):
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_a_lost_farewell_is_said_again_to_the_same_address(world, has_moved):
     gateway, receiver = world.connect("quic", trip=0.05)
     world.relay.loss = 1
     receiver.connection.close("refused", "full")
     world.run(0.1)
     world.relay.loss = 0
+    if has_moved:
+        world.relay.change_port()
     send(world, gateway, 1, b"alarm")
     world.until(lambda: gateway.closed)
-    assert gateway.closed == [Problem("refused", "full")]
+    assert gateway.closed[0].kind == ("reset" if has_moved else "refused")
 
 
 @both

@@ -13,7 +13,7 @@ from gateway.uplink.carriers.interface import Problem
 from gateway.uplink.carriers.lobby import Lobby
 from gateway.uplink.carriers.quic_engine import DATAGRAM_BYTES, ID_BYTES, Engine
 from gateway.uplink.carriers.quic_link import QuicLink
-from gateway.uplink.carriers.sockets import bound
+from gateway.uplink.carriers.sockets import bound, describe
 from gateway.uplink.carriers.udp import Batch, Udp
 
 # The work of one call, in datagrams, and what one of a TLS handshake counts for.
@@ -41,8 +41,9 @@ class QuicServer:
         self.lobby = lobby
         self._udp = Udp(bound(place, socket.SOCK_DGRAM), serves=True)
         self._links: dict[bytes, _Accepted] = {}
-        # Said again to a peer that missed them, and so goes on sending.
-        self._last_words: dict[bytes, bytes] = {}
+        # Said again to a peer that missed them, and so goes on sending. Only to its own address:
+        # they are longer than what they answer, and could be turned on a third party.
+        self._last_words: dict[tuple[bytes, str], bytes] = {}
         # The same after a restart, but not at another receiver with this key (RFC 9000, 21.11).
         secret = lobby.keys().secret if lobby.keys else b""
         label = f"csac-gateway reset {socket.gethostname()} {place}".encode()
@@ -53,7 +54,7 @@ class QuicServer:
         self._links.pop(link.engine.original_destination_connection_id, None)
         self._links.pop(link.engine.host_cid, None)
         if link.last_words and link.is_secure:
-            self._last_words[link.engine.host_cid] = link.last_words[-1]
+            self._last_words[link.engine.host_cid, link.peer] = link.last_words[-1]
             if len(self._last_words) > _MAX_REMEMBERED:
                 del self._last_words[next(iter(self._last_words))]
 
@@ -114,7 +115,7 @@ class QuicServer:
         connection_id = datagram[1 : 1 + ID_BYTES]
         noise = os.urandom(_RESET_BYTES - _TOKEN_BYTES)
         reset = bytes([0x40 | noise[0] & 0x3F]) + noise[1:] + self._token_for(connection_id)
-        words = self._last_words.get(connection_id)
+        words = self._last_words.get((connection_id, describe(batch.sender)))
         self._udp.send([words or reset], batch.sender, batch.source)
 
     def _token_for(self, connection_id: bytes) -> bytes:
