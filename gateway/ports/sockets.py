@@ -80,7 +80,7 @@ class Sockets:
         if not isinstance(endpoint.place, Path):
             socket.bind(endpoint.address)
             return
-        _require_vacant(endpoint.place)
+        require_vacant(endpoint.place)
         umask = os.umask(0o777 & ~self._config.ipc_mode)
         try:
             socket.bind(endpoint.address)
@@ -89,7 +89,7 @@ class Sockets:
         self._files.append(endpoint.place)
 
 
-def _require_vacant(path: Path) -> None:
+def require_vacant(path: Path) -> None:
     """Binding replaces whatever is at the path, so allow only nothing, or a dead socket."""
     if not path.parent.is_dir():
         raise GatewayError(f"cannot open ipc://{path}: there is no folder {path.parent}")

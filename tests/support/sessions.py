@@ -63,7 +63,7 @@ class End:
         return self._latest
 
     def flush(self, now_ns):
-        world, marks = self.world, []
+        world, marks, now_ns = self.world, [], self.world.now_ns
         for channel, offset, data in self._pending if self.is_open else ():
             size, due_ns = len(data) + HEADER_BYTES, now_ns + world.delay_ns
             self._marks, self._bytes = self._marks + 1, self._bytes + size

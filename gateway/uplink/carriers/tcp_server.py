@@ -8,7 +8,7 @@ import ssl
 from pathlib import Path
 
 from gateway.config.addresses import HostPort
-from gateway.ports.sockets import _require_vacant
+from gateway.ports.sockets import require_vacant
 from gateway.uplink.carriers import problems
 from gateway.uplink.carriers.frames import Type
 from gateway.uplink.carriers.handshake import Doorkeeper
@@ -123,7 +123,7 @@ class TcpServer:
 
 
 def _bound_to_path(path: Path, mode: int) -> socket.socket:
-    _require_vacant(path)
+    require_vacant(path)
     path.unlink(missing_ok=True)
     made = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
     umask = os.umask(0o777 & ~mode)

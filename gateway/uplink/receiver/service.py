@@ -55,6 +55,7 @@ class _Service:
             lambda problem, peer: self.receiver.note_refusal(
                 problem.kind, f"{peer.rpartition(':')[0] or peer}: {problem.text}", monotonic_ns()
             ),
+            config.ipc_mode,
         )
 
     def step(self) -> None:
