@@ -63,7 +63,7 @@ class Route:
         if self.log.confirms:
             count = min(quota, MOST_FLYING - self.log.flying)
             part = self._scheduler.planned_part(self.index) if count == quota else 0
-        if not quota and not part:
+        if not quota and (not part or part == self.log.offset):
             return 0
         for packets in self.log.next(count, part):
             sent += (taken := self.sink.send(packets))

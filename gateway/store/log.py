@@ -56,6 +56,11 @@ class Log:
     def flying(self) -> int:
         return int(self._flying.item())
 
+    @property
+    def offset(self) -> int:
+        """How much of the first queued packet has been sent."""
+        return int(self._offset.item())
+
     def append(self, arrivals: Packets, passed: int, kept: Flags) -> None:
         """Store what the core has just admitted: `passed` early, and of the rest, the `kept`."""
         count = len(self._segments)
@@ -68,7 +73,7 @@ class Log:
 
     def next(self, count: int, part: int = 0) -> Iterator[Packets]:
         """The first `count` queued packets, and the one after as far as `part`, in runs."""
-        done, total, begun = 0, count + (part > 0), self._offset.item()
+        done, total, begun = 0, count + (part > 0), self.offset
         while done < total:
             first, length, number, base = _run(*self._at, done, total, self._bases)
             data, done = self._segments[number], done + length
