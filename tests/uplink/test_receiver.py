@@ -67,7 +67,7 @@ def test_it_serves_both_carriers_at_once_with_classes_matched_by_name(hub):
     ("keys", "kind", "reason", "words"),
     [
         ({"server": "stranger"}, "key", "key", "server_key_file"),
-        ({"key": "sites/north"}, "name", "name", "uplink.site"),
+        ({"key": "sites/north"}, "name", "name", "lists as north.key"),
         ({"classes": [{"name": "video"}]}, "refused", "class", "no class 'video'"),
     ],
 )
