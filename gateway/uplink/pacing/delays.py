@@ -85,7 +85,7 @@ def observe(path: Path, now_ns: int, index: int, out_ns: int, back_ns: int) -> N
     _follow_drain(path, now_ns, index, out_ns, trip_ns)
     delays.queue_ns = out_ns - delays.base_ns
 
-    age_ns = back_ns + delays.base_ns
+    age_ns = back_ns + delays.least_out_ns
     kept = math.exp((path.heard.at_ns - now_ns) / _AGE_MEMORY_NS)
     delays.age_ns = age_ns + kept * max(0.0, delays.age_ns - age_ns)
 

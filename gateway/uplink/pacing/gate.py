@@ -59,10 +59,11 @@ def _standing_ns(path: Path) -> float:
 
 @kernel
 def _window_room(path: Path) -> float:
-    held = path.guard.held_back
+    held, known = path.guard.held_back, path.delays
     # The margin only keeps the link busy, so it goes first.
     margin_ns = (2 * REPORT_NS + delays.standing_ns(path)) * max(0.0, 1 - held / MARGIN_HELD)
-    window = (1 - held) * path.capacity.rate * (path.delays.age_ns + margin_ns) / SECOND
+    trusted_ns = known.age_ns + known.base_ns - known.least_out_ns + margin_ns
+    window = (1 - held) * path.capacity.rate * trusted_ns / SECOND
     return float(window + burst(path) - ledger.in_flight(path))
 
 

@@ -18,7 +18,7 @@ from gateway.uplink.pacing.records import MARGIN_HELD, MS, SECOND, Account, Caus
 _AIM = 0.8
 _MEMORY_NS = 20 * SECOND
 _MOST_HELD = 0.5
-_FULL_DEBT_SECONDS = 40  # missing this many seconds' worth of `max_missed` holds back the most
+_FULL_DEBT_SECONDS = 25  # missing this many seconds' worth of `max_missed` holds back the most
 _LEAST_PACKETS = 2.0  # of `max_missed` in that time, so that one miss of a rare class is no alarm
 _MOST_COPIES, _MOST_COPIED = 3, 0.25  # the second is a share of the link
 _LEAST_SPACING_NS, _MOST_SPACING_NS = MS, 25 * MS

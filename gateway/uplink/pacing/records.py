@@ -75,7 +75,7 @@ DELAYS = _record(
     jitter_ns="f8",  # above the base, on average, with no queue of ours
     least_trip_ns="i8",
     trip_ns="f8",
-    age_ns="f8",  # the most that news of the bottleneck has lately taken, from sending
+    age_ns="f8",  # the longest round trip lately, leaving out any queue on the way out
     alone_ns="i8",  # when a mark last met next to no queue
     calm_ns="i8",  # when the queue was last about as short as intended
 )
