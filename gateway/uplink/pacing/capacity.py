@@ -15,7 +15,7 @@ from gateway.uplink.pacing.ledger import at
 from gateway.uplink.pacing.records import DATAGRAM, MS, REPORT_NS, SECOND, Path
 
 LEAST_RATE = 300.0
-_FIRST_WINDOW, _FIRST_TRIP_NS = 4 * DATAGRAM, 100 * MS
+FIRST_WINDOW, _FIRST_TRIP_NS = 4 * DATAGRAM, 100 * MS
 _FIRST_GROWTH, _GROWTH = 4.0, 1.6
 _MEMORY_NS, _MEMORY_BYTES = 50 * MS, 4 * DATAGRAM
 _USUAL_NS = 3 * SECOND
@@ -27,7 +27,7 @@ def guess(path: Path, trip_ns: int) -> None:
     """A first rate, unless an earlier connection left one."""
     capacity = path.capacity
     if not capacity.usual:
-        capacity.rate = _FIRST_WINDOW * SECOND / max(trip_ns, _FIRST_TRIP_NS)
+        capacity.rate = FIRST_WINDOW * SECOND / max(trip_ns, _FIRST_TRIP_NS)
     capacity.rate = max(LEAST_RATE, min(capacity.rate, path.max_rate))
     capacity.served = capacity.busy_ns = capacity.carried = capacity.elapsed_ns = 0.0
 
@@ -76,13 +76,15 @@ def _busy_stretch(path: Path, index: int, left_ns: int, gap_ns: int) -> tuple[fl
     one takes in idle time or earlier work, so the true one is that which gives the highest rate.
     """
     delays, total = path.delays, at(path, index).total
-    # The base includes the sending of one mark, and leaves out the usual jitter.
-    hidden_ns = delays.base_bytes * SECOND / (_BENEFIT * path.capacity.rate)
+    byte_ns = SECOND / path.capacity.rate
+    hidden_ns = delays.base_bytes * byte_ns / _BENEFIT  # the base includes the sending of one mark
+    noise_ns = MS + min(delays.jitter_ns, MS)
     best, best_ns = 0.0, 1.0
     for first in range(path.ledger.tail + 1, index + 1):
-        waited_ns = left_ns - at(path, first).sent_ns
-        busy_ns = min(gap_ns, max(waited_ns - min(delays.jitter_ns, MS), waited_ns / 2) + hidden_ns)
         served = total - at(path, first - 1).total
+        busy_ns = left_ns - at(path, first).sent_ns + hidden_ns
+        # Jitter can only lengthen this, so a little is no evidence of a slower link.
+        busy_ns = min(gap_ns, busy_ns, max(busy_ns - noise_ns, served * byte_ns))
         if served * best_ns > best * busy_ns:
             best, best_ns = float(served), float(busy_ns)
     return best, best_ns

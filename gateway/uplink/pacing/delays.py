@@ -57,7 +57,7 @@ def anchor(path: Path, now_ns: int, out_ns: int) -> None:
     delays.least_out_ns = delays.base_ns = drain.before_ns = out_ns
     delays.calm_ns = delays.alone_ns = now_ns
     drain.sending = drain.waiting = False
-    drain.due_ns = now_ns + _DRAIN_EVERY_NS
+    drain.due_ns, drain.length_ns = now_ns + _DRAIN_EVERY_NS, _DRAIN_NS
 
 
 @kernel
@@ -65,7 +65,7 @@ def note_sent(path: Path, mark: Mark) -> None:
     """Begin or end a drain."""
     drain = path.drain
     mark.draining = drain.sending
-    if drain.sending and mark.sent_ns >= drain.empty_ns + _DRAIN_NS:
+    if drain.sending and mark.sent_ns >= drain.empty_ns + drain.length_ns:
         drain.sending, drain.last = False, path.ledger.head - 1
     elif not drain.waiting and mark.sent_ns >= drain.due_ns:
         drain.sending = drain.waiting = True
@@ -131,4 +131,9 @@ def _conclude(path: Path, now_ns: int) -> None:
 
     every_ns = max(_DRAIN_EVERY_NS, _DRAIN_EVERY_BYTES * SECOND / path.capacity.rate)
     drain.due_ns = now_ns + int(every_ns if same or others_ns(path) else every_ns / 10)
+    if rise_ns > _SAME_NS and drain.found_ns < drain.before_ns - _SAME_NS:
+        # Draining lowered it, so what is left may be ours too.
+        drain.due_ns, drain.length_ns = now_ns, min(4 * drain.length_ns, _DRAIN_NS + 2 * rise_ns)
+    else:
+        drain.length_ns = _DRAIN_NS
     drain.before_ns, drain.waiting = drain.found_ns, False

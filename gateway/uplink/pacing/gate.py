@@ -13,6 +13,7 @@ also a *floor*: half of the whole link, whatever the backlog, within a window of
 
 from gateway.system.jit import kernel
 from gateway.uplink.pacing import delays, ledger, losses
+from gateway.uplink.pacing.capacity import FIRST_WINDOW
 from gateway.uplink.pacing.records import DATAGRAM, MARGIN_HELD, MS, REPORT_NS, SECOND, Path
 
 _LEAST_BURST = 300
@@ -20,6 +21,7 @@ _BURST_BYTES, _LEAST_BURST_NS, _MOST_BURST_NS = 5 * DATAGRAM, 2 * MS, 8 * MS
 _SMOOTH_BURST_NS = MS // 2
 _DATAGRAM_NS = 50 * MS  # a full datagram is worth this long a wait, to save on headers
 _CATCH_UP_NS = 3 * MS  # how late a wake-up may be and lose nothing of the pace
+_UNCLAIMED_NS = 10 * MS  # a sender that leaves its allowance this long has nothing waiting
 _MOST_DEBT_NS = 100 * MS
 _DRAIN_PACE = 0.5
 _FAIR_SHARE = 0.5
@@ -49,7 +51,7 @@ def _pace(path: Path, now_ns: int) -> float:
 @kernel
 def _floor(path: Path, now_ns: int) -> float:
     fair = _FAIR_SHARE * max(path.capacity.whole, path.capacity.rate)
-    return float(min(fair, max(fair / 2, losses.ceiling(path, now_ns)), path.max_rate))
+    return float(min(fair, losses.ceiling(path, now_ns), path.max_rate))
 
 
 @kernel
@@ -64,6 +66,8 @@ def _window_room(path: Path) -> float:
     margin_ns = (2 * REPORT_NS + delays.standing_ns(path)) * max(0.0, 1 - held / MARGIN_HELD)
     trusted_ns = known.age_ns + known.base_ns - known.least_out_ns + margin_ns
     window = (1 - held) * path.capacity.rate * trusted_ns / SECOND
+    if not path.capacity.usual:  # the rate is only a guess
+        window = min(window, FIRST_WINDOW)
     return float(window + burst(path) - ledger.in_flight(path))
 
 
@@ -110,6 +114,8 @@ def note_sent(path: Path, now_ns: int, number: int, total: int) -> None:
     gate, before = path.gate, ledger.at(path, path.ledger.head - 1)
     if number <= before.number or total < before.total:
         return
+    if gate.limited and now_ns > due_ns(path) + _UNCLAIMED_NS:
+        gate.limited = False
     size, earliest_ns = total - before.total, now_ns - _catch_up_ns(path)
     gate.paced_ns = _pay(max(gate.paced_ns, earliest_ns), now_ns, size, _pace(path, now_ns))
     gate.floor_ns = _pay(max(gate.floor_ns, earliest_ns), now_ns, size, _floor(path, now_ns))

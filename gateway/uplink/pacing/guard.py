@@ -18,7 +18,7 @@ from gateway.uplink.pacing.records import MARGIN_HELD, MS, SECOND, Account, Caus
 _AIM = 0.8
 _MEMORY_NS = 20 * SECOND
 _MOST_HELD = 0.5
-_FULL_DEBT_SECONDS = 25  # missing this many seconds' worth of `max_missed` holds back the most
+_FULL_DEBT_SECONDS = 30  # missing this many seconds' worth of `max_missed` holds back the most
 _LEAST_PACKETS = 2.0  # of `max_missed` in that time, so that one miss of a rare class is no alarm
 _MOST_COPIES, _MOST_COPIED = 3, 0.25  # the second is a share of the link
 _LEAST_SPACING_NS, _MOST_SPACING_NS = MS, 25 * MS
@@ -28,19 +28,18 @@ _RESEND_TRIPS = 9 / 8  # RFC 9002, section 6.1.2
 @kernel
 def observe(path: Path, index: int, gap_ns: int) -> None:
     """Note how much of the time up to mark `index` was too late for each class, and why."""
-    span_ns = ledger.at(path, index).sent_ns - ledger.at(path, path.ledger.tail).sent_ns
-    queue_ns, above_ns = path.delays.queue_ns, path.delays.base_ns - path.delays.least_out_ns
+    known, tail, sent_ns = path.delays, path.ledger.tail, ledger.at(path, index).sent_ns
+    # For as long as nothing arrived, though something had been sent.
+    stall_ns = min(gap_ns, known.queue_ns + sent_ns - ledger.at(path, tail + 1).sent_ns)
+    worst_ns = max(known.queue_ns, stall_ns) + known.base_ns - known.least_out_ns
     for each in range(path.guard.classes):
         account = path.guard.accounts[each]
+        account.worst_queue_ns = max(account.worst_queue_ns, worst_ns)
         slack_ns = account.deadline_ns - _fixed_ns(path)
-        account.worst_queue_ns = max(account.worst_queue_ns, queue_ns + above_ns)
-        if 0 < slack_ns < queue_ns:
-            account.queued_ns += span_ns
         if slack_ns > 0:
-            waited_ns = (
-                ledger.at(path, index).sent_ns - ledger.at(path, path.ledger.tail + 1).sent_ns
-            )
-            account.stalled_ns += max(0, min(gap_ns, queue_ns + waited_ns) - slack_ns)
+            account.stalled_ns += max(0, stall_ns - slack_ns)
+            if known.queue_ns > slack_ns:
+                account.queued_ns += sent_ns - ledger.at(path, tail).sent_ns
 
 
 @kernel
@@ -123,7 +122,7 @@ def _hold_back(path: Path, account: Account, max_missed: float, packets: int) ->
     full_debt = max(_LEAST_PACKETS, max_missed * frequency * SECOND * _FULL_DEBT_SECONDS)
     held = account.held_back + _MOST_HELD * (fresh - allowed * packets) / full_debt
     most = min(_MOST_HELD, MARGIN_HELD + path.capacity.swing)
-    account.held_back = min(max(held, 0.0), most)
+    account.held_back = 0.0 if delays.others_ns(path) else min(max(held, 0.0), most)
 
 
 @kernel
@@ -147,16 +146,16 @@ def _missed_to_loss(path: Path, account: Account, deadline_ns: float, copies: in
 
 
 @kernel
+def _most_copies(path: Path, account: Account) -> float:
+    load = max(1.0, account.bytes * SECOND / account.span_ns)
+    most = min(_MOST_COPIES, _MOST_COPIED * max(path.capacity.whole, path.capacity.rate) / load)
+    return float(most if path.capacity.known else max(most, 1))  # or the rate is only a guess
+
+
+@kernel
 def _plan_copies(path: Path, account: Account, max_missed: float) -> None:
     slack_ns = account.deadline_ns - _usual_ns(path)
-    load = account.bytes * SECOND / account.span_ns
-    most = min(
-        _MOST_COPIES, _MOST_COPIED * max(path.capacity.usual, path.capacity.rate) / max(1.0, load)
-    )
-    if account.deadline_ns <= _fixed_ns(path):
-        most = 0
-    elif not path.capacity.known:  # the rate is only a guess
-        most = max(most, 1)
+    most = _most_copies(path, account) if account.deadline_ns > _fixed_ns(path) else 0.0
     copies = 0
     # Loss gets half of the aim: the estimate is rough, and queues need the rest.
     while copies + 1 <= most and (
@@ -184,11 +183,14 @@ def _diagnose(path: Path, account: Account, max_missed: float) -> None:
     elif _missed_to_loss(path, account, account.deadline_ns, account.copies) > max_missed:
         cause, possible_ns = Cause.LOSS, usual_ns
     elif max(account.stalled_ns, account.queued_ns) > max_missed * account.span_ns:
-        cause = Cause.SWINGS
+        cause, possible_ns = Cause.SWINGS, possible_ns + _resend_ns(path)
     elif losses.share(path) > max_missed:
         cause, possible_ns = Cause.LOSS, account.deadline_ns + _resend_ns(path)
     for _ in range(_MOST_COPIES + 1):
-        if _missed_to_loss(path, account, possible_ns, account.copies) > max_missed:
+        if (
+            _missed_to_loss(path, account, possible_ns, int(_most_copies(path, account)))
+            > max_missed
+        ):
             possible_ns += _resend_ns(path)
     account.cause = cause.value
     account.possible_ns = int(1.1 * max(possible_ns, account.deadline_ns))

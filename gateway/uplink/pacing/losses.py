@@ -9,6 +9,7 @@ are gentle. So if slowing down does not help, the ambient loss rises, and we do 
 import math
 
 from gateway.system.jit import kernel
+from gateway.uplink.pacing.delays import others_ns
 from gateway.uplink.pacing.ledger import at
 from gateway.uplink.pacing.records import DATAGRAM, MS, SECOND, Path
 
@@ -16,6 +17,7 @@ _MEMORY_MARKS, _LEAST_MEMORY_NS, _MOST_MEMORY_NS = 4_000, 5 * SECOND, 60 * SECON
 _GENTLE_MARKS, _PRIOR_MARKS = 1_000, 30
 _MOST_AMBIENT = 0.2
 _TOLERATED, _EXCESS_MARKS = 0.005, 10
+_LEAST_SHARE = 1 / 3  # of a link whose buffer others overflow
 _BACK_OFF, _GENTLE = 0.9, 0.96
 _ROUND_NS, _ROUND_BYTES, _RECOVERY_ROUNDS = 100 * MS, 20 * DATAGRAM, 5
 
@@ -70,7 +72,8 @@ def count(path: Path, now_ns: int, index: int, marks: int, received: int, gap_ns
     kept = math.exp(-gap_ns / round_ns)
     losses.received = kept * losses.received + received
     losses.elapsed_ns = kept * losses.elapsed_ns + gap_ns
-    if before.sent_ns > losses.backed_off_ns:  # earlier losses have been answered
+    # Earlier losses have been answered, and so is a queue long enough to see.
+    if before.sent_ns > losses.backed_off_ns and path.delays.calm_ns == now_ns:
         losses.excess = max(0.0, losses.excess + lost - sent * (2 * _ambient(path) + _TOLERATED))
     if losses.excess > _EXCESS_MARKS:
         _back_off(path, now_ns)
@@ -82,7 +85,8 @@ def count(path: Path, now_ns: int, index: int, marks: int, received: int, gap_ns
 def _back_off(path: Path, now_ns: int) -> None:
     losses = path.losses
     through = losses.received * SECOND / max(1.0, losses.elapsed_ns) / (1 - _ambient(path))
-    losses.ceiling = max(through, DATAGRAM)
+    shared = _LEAST_SHARE * path.capacity.whole if others_ns(path) else 0.0
+    losses.ceiling = max(through, shared, DATAGRAM)
     round_ns = max(_ROUND_NS, _ROUND_BYTES * SECOND / losses.ceiling, path.delays.least_trip_ns)
     losses.excess, losses.backed_off_ns = 0.0, now_ns
     losses.recovery_ns = _RECOVERY_ROUNDS * round_ns

@@ -85,6 +85,7 @@ DRAIN = _record(
     sending="?",
     waiting="?",  # for its reports
     empty_ns="i8",  # from when its marks should meet no queue of ours
+    length_ns="i8",  # how long it goes on after that
     last="i8",  # its last mark
     found_ns="i8",  # its least delay on the way out
     found_bytes="i8",
