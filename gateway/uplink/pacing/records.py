@@ -75,7 +75,7 @@ DELAYS = _record(
     jitter_ns="f8",  # above the base, on average, with no queue of ours
     least_trip_ns="i8",
     trip_ns="f8",
-    age_ns="f8",  # the most that news of the bottleneck has lately taken, from sending
+    age_ns="f8",  # the longest round trip lately, leaving out any queue on the way out
     alone_ns="i8",  # when a mark last met next to no queue
     calm_ns="i8",  # when the queue was last about as short as intended
 )
@@ -85,6 +85,7 @@ DRAIN = _record(
     sending="?",
     waiting="?",  # for its reports
     empty_ns="i8",  # from when its marks should meet no queue of ours
+    length_ns="i8",  # how long it goes on after that
     last="i8",  # its last mark
     found_ns="i8",  # its least delay on the way out
     found_bytes="i8",
