@@ -76,7 +76,7 @@ class Uplink(LiveLink):
             self.session.open,
         )
         self.descriptors, self.due_ns = [self._dialler.descriptor], 0
-        self._logged: Problem | None = None
+        self._logged = self._dialler.problem  # that it has yet to try is not news
         self._review_ns = self._written = self._slot_written = 0
         self._light_bytes, self._is_paced, self._was_full = 0.0, False, False
         stream.load_kernels()
