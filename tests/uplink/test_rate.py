@@ -189,7 +189,8 @@ def test_the_allowance_comes_exactly_when_it_is_due():
     for mark in range(20):
         due = pacer.due_ns(now)
         assert due == now or pacer.allowance(due - 1) == 0
-        assert (allowed := pacer.allowance(now := due)) > 0
+        now, allowed = due, pacer.allowance(due)
+        assert allowed > 0
         pacer.note_sent(now, [(mark, total := total + allowed)])
 
 

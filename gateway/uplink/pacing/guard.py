@@ -178,6 +178,8 @@ def _diagnose(path: Path, account: Account, max_missed: float) -> None:
         cause = Cause.NONE
     elif delays.others_ns(path):
         cause = Cause.OTHERS
+        if losses.share(path) > max_missed / 10:  # an overflowing buffer drops the copies too
+            possible_ns += _resend_ns(path)
     elif account.deadline_ns < usual_ns:
         cause, possible_ns = Cause.LENGTH, usual_ns
     elif _missed_to_loss(path, account, account.deadline_ns, account.copies) > max_missed:
