@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gateway.core.records import NEVER
-from gateway.uplink.pacing import gate, guard, ledger, losses, reports
+from gateway.uplink.pacing import calls, guard, losses, reports
 from gateway.uplink.pacing.capacity import LEAST_RATE
 from gateway.uplink.pacing.records import PATH, Cause
 
@@ -31,7 +31,8 @@ class Pacer:
     """For a link that never carries over `max_rate`. TCP hides loss, so there not `sees_loss`."""
 
     def __init__(self, max_rate: float, sees_loss: bool) -> None:
-        self._path = np.zeros(1, PATH)[0]
+        self._paths = np.zeros(1, PATH)
+        self._path = self._paths[0]
         self._path["sees_loss"], self.max_rate = sees_loss, max_rate
         self._delays, self._guard = self._path["delays"], self._path["guard"]
         self._load_kernels()
@@ -54,7 +55,7 @@ class Pacer:
     def note_sent(self, now_ns: int, marks: list[tuple[int, int]]) -> None:
         """Each is a mark and the bytes sent on this connection up to it. Both rise."""
         for mark, total in marks:
-            gate.note_sent(self._path, now_ns, mark, total)
+            calls.note_sent(self._paths, now_ns, mark, total)
 
     def note_report(
         self,
@@ -68,23 +69,23 @@ class Pacer:
         """The receiver's highest mark, two times by its clock, and its running totals."""
         report = mark, arrived_ns, reported_ns, marks_received, bytes_received
         if min(report) > -NEVER and max(report) < NEVER:
-            reports.note(self._path, now_ns, *report)
+            calls.note_report(self._paths, now_ns, *report)
 
     def allowance(self, now_ns: int) -> int:
         """The bytes that may leave now: 0 until a worthwhile burst is due."""
-        return gate.allowance(self._path, now_ns)
+        return calls.allowance(self._paths, now_ns)
 
     def due_ns(self, now_ns: int) -> int:
         """When the allowance will next be above 0, if no report comes."""
-        return max(now_ns, gate.due_ns(self._path))
+        return max(now_ns, calls.due_ns(self._paths))
 
     def note_limited(self, now_ns: int) -> None:
         """The sender has used its allowance, and has more."""
-        gate.note_limited(self._path)
+        calls.note_limited(self._paths)
 
     def own_time(self, receiver_ns: int) -> int:
         """A receiver's time on our clock, if the way out is half of the least round trip."""
-        return reports.own_time(self._path, min(max(receiver_ns, -NEVER), NEVER))
+        return calls.own_time(self._paths, min(max(receiver_ns, -NEVER), NEVER))
 
     def review(self, now_ns: int, promises: list[Promise]) -> None:
         """Let the guard act, about ten times a second. With no promises, it lets go."""
@@ -116,7 +117,7 @@ class Pacer:
 
     @property
     def rate(self) -> float:
-        return losses.usable_rate(self._path)
+        return calls.rate(self._paths)
 
     @property
     def least_round_trip_ns(self) -> int:
@@ -144,4 +145,4 @@ class Pacer:
 
     @property
     def in_flight(self) -> int:
-        return ledger.in_flight(self._path)
+        return calls.in_flight(self._paths)
