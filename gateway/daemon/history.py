@@ -1,4 +1,4 @@
-"""The last slots' arrivals and capacity, for `csac-gateway record`."""
+"""The last slots' arrivals, capacity and results, for `csac-gateway record`."""
 
 import math
 from datetime import UTC, datetime
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gateway.config import Config
-from gateway.core.records import Records
+from gateway.core.records import MAX_WINDOW, Core, Drop, Feature, Ints, Queue, Records
 from gateway.errors import GatewayError
 from gateway.policy.loading import Policy, policy_name
 from gateway.policy.names import Candidate
@@ -21,7 +21,8 @@ _MOST = 0xFFFF_FFFF
 def row_type(config: Config) -> np.dtype[np.void]:
     by_class = "u4", (len(config.classes),)
     flags = [("guessed", "u4"), ("blocked", "u2"), ("refused", "u2")]  # the last two, a bit a class
-    return np.dtype([("capacity", "f4"), *flags, ("packets", *by_class), ("bytes", *by_class)])
+    counts = [(name, *by_class) for name in ("packets", "bytes", "missed")]
+    return np.dtype([("capacity", "f4"), *flags, *counts, ("delay_ms", "f4", by_class[1])])
 
 
 def slots_kept(config: Config) -> int:
@@ -40,14 +41,15 @@ class History:
             len(self._rows), self._rows.itemsize // 4
         )
         self._count = 0
-        _write(cores, np.zeros(1, self._rows.dtype), 0, 0.0, 0, False)  # loads the kernel
+        self._missed = np.zeros(len(config.classes), np.int64)  # up to the last row
+        _write(cores, np.zeros(1, self._rows.dtype), 0, 0.0, 0, False, self._missed)  # loads it
 
     def add(self, slot: int, capacity: float, guessed: bool, blocked: int) -> None:
         """Note the slot that is ending. Those skipped before it had no arrivals or capacity."""
         if kept := len(self._rows):
             if slot > self._count:
                 self._words[np.arange(max(self._count, slot - kept), slot) % kept] = 0
-            _write(self._cores, self._rows, slot % kept, capacity, blocked, guessed)
+            _write(self._cores, self._rows, slot % kept, capacity, blocked, guessed, self._missed)
             self._count = slot + 1
 
     def recording(self, config: Config, policy: Policy, minutes: float | None) -> Recording:
@@ -80,12 +82,20 @@ class History:
             refused=rows["refused"][:, None] & bits != 0,
             capacity=rows["capacity"],
             guessed=rows["guessed"] != 0,
+            delay_ms=rows["delay_ms"],
+            missed=rows["missed"],
         )
 
 
 @kernel
 def _write(
-    cores: Records, rows: Records, place: int, capacity: float, blocked: int, guessed: bool
+    cores: Records,
+    rows: Records,
+    place: int,
+    capacity: float,
+    blocked: int,
+    guessed: bool,
+    missed: Ints,
 ) -> None:
     core, row = cores[0], rows[place]
     row.capacity, row.blocked, row.guessed, row.refused = capacity, blocked, guessed, 0
@@ -94,3 +104,24 @@ def _write(
         row.packets[index] = min(queue.slot.offered, _MOST)
         row.bytes[index] = min(queue.slot.offered_bytes, _MOST)
         row.refused |= (queue.slot.refused and queue.packets > 0 and capacity > 0) << index
+        row.delay_ms[index] = _judged_delay_ns(core, queue) / 1e6
+        # What `packets` leaves out is left out here too, so that one can be divided by the other.
+        dropped = queue.totals.dropped
+        total = queue.totals.missed - dropped[Drop.OVERSIZE.value] - dropped[Drop.MALFORMED.value]
+        row.missed[index], missed[index] = min(total - missed[index], _MOST), total
+
+
+@kernel
+def _judged_delay_ns(core: Core, queue: Queue) -> float:
+    """Eq. 7 for the slot that is ending, or 0 if `close_slot` will not count it as active."""
+    slot = queue.slot
+    if slot.departures:
+        return float(slot.delay_ns / slot.departures)
+    if not queue.packets:
+        return 0.0
+    # The oldest packet's age as the slot opened, and the slot: its wait, to within a slot.
+    age_ms = queue.history[(core.slots - 1) % MAX_WINDOW][Feature.AGE.value]
+    wait_ns = float(age_ms * 1e6 + core.slot_ns)
+    failed = wait_ns > queue.settings.deadline_ns or slot.lost or slot.overheld
+    active = (failed or queue.flying_overdue > 0) if queue.confirms else slot.waited
+    return wait_ns if active else 0.0

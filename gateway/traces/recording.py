@@ -19,7 +19,7 @@ from gateway.policy.names import Candidate
 from gateway.traces.files import Unusable, kind_of, read_once, reading
 from gateway.traces.formats import name_zip
 
-FORMAT = 1
+FORMAT = 2
 
 _HEADER, _POLICY = "recording.json", "policy.onnx"
 _MAX_BYTES = 1 << 30  # unpacked; four times what a daemon keeps
@@ -33,7 +33,10 @@ _ARRAYS = {
     "refused": (np.bool_, True),
     "capacity": (np.float32, False),
     "guessed": (np.bool_, False),
+    "delay_ms": (np.float32, True),
+    "missed": (np.uint32, True),
 }
+_SINCE_FORMAT = {"delay_ms": 2, "missed": 2}
 
 
 class Header(BaseModel):
@@ -44,6 +47,11 @@ class Header(BaseModel):
     classes: list[str] = Field(min_length=1)
     policy: str  # in service at the end
     settings: dict[str, Any]  # the whole configuration, with its defaults filled in
+
+    @property
+    def arrays(self) -> list[str]:
+        """The names of those that its format has."""
+        return [n for n in _ARRAYS if n not in _SINCE_FORMAT or _SINCE_FORMAT[n] <= self.format]
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,13 @@ class Recording:
     refused: NDArray[np.bool_]  # its consumer was away or full, which a replay leaves out
     capacity: NDArray[np.float32]  # in the header's unit
     guessed: NDArray[np.bool_]  # a measured link was not full, so it may have carried more
+    # What the daemon achieved; with an uplink, as far as the receiver. Format 1 has neither.
+    delay_ms: NDArray[np.float32] | None = None  # Eq. 7, or 0 in a slot that was not active
+    missed: NDArray[np.uint32] | None = None
+
+    @property
+    def has_uplink(self) -> bool:
+        return bool(self.header.settings.get("uplink"))
 
     @property
     def seconds(self) -> float:
@@ -87,7 +102,7 @@ def pack(recording: Recording) -> bytes:
         if recording.policy.content:
             with archive.open(_POLICY, "w") as member:
                 member.write(recording.policy.content)
-        for name in _ARRAYS:
+        for name in recording.header.arrays:
             with archive.open(f"{name}.npy", "w") as member:
                 _save(member, getattr(recording, name))
     return content.getvalue()
@@ -124,7 +139,7 @@ def _read(file: Path) -> Recording:
                 raise Unusable("it unpacks to over 1 GiB, which no recording does")
             header = _header(archive.read(_HEADER))
             policy = archive.read(_POLICY) if _POLICY in names else None
-            arrays = {name: np.load(archive.open(f"{name}.npy")) for name in _ARRAYS}
+            arrays = {name: np.load(archive.open(f"{name}.npy")) for name in header.arrays}
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, MemoryError):
         raise Unusable("the recording is damaged or cut short; copy or record it again") from None
     _check(header, arrays)
@@ -148,13 +163,15 @@ def _header(content: bytes) -> Header:
 
 def _check(header: Header, arrays: dict[str, NDArray[Any]]) -> None:
     slots = arrays["capacity"].size
-    for name, (kind, by_class) in _ARRAYS.items():
+    for name in header.arrays:
+        kind, by_class = _ARRAYS[name]
         shape = (slots, len(header.classes)) if by_class else (slots,)
         if arrays[name].dtype != kind or arrays[name].shape != shape:
             raise Unusable(f"{name}.npy should hold {np.dtype(kind)} in the shape {shape}")
     if not slots:
         raise Unusable("the recording has no slots")
-    if not ((arrays["capacity"] >= 0) & (arrays["capacity"] < 1e15)).all():
-        raise Unusable("capacity.npy has a value that is negative, or not a number")
+    for name in "capacity", "delay_ms":
+        if name in arrays and not ((arrays[name] >= 0) & (arrays[name] < 1e15)).all():
+            raise Unusable(f"{name}.npy has a value that is negative, or not a number")
     if arrays["packets"].max() > _MAX_SLOT_PACKETS:
         raise Unusable(f"packets.npy has a slot of over {_MAX_SLOT_PACKETS:,} packets")

@@ -1,10 +1,14 @@
 import json
+import signal
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from gateway.policy.names import SHIPPED
-from tests.support.live import scenario, wait_for
+from tests.support.far_end import FarEnd, uplink
+from tests.support.live import GATEWAY, scenario, wait_for
 from training.evaluation.scoring import contenders, score
 from training.evaluation.trial import Trial
 from training.simulation.inputs import describe_inputs, replaying
@@ -32,6 +36,38 @@ def test_replaying_a_recording_gives_the_daemons_own_results(site):
     dropped = sum(each["dropped"] for each in live)
     assert dropped > 1_000
     assert sum(each.dropped for each in replay.classes) == pytest.approx(dropped, rel=0.05)
+
+
+def test_an_uplinks_recording_has_the_delay_to_the_receiver(site):
+    link = {"source": "measured", "max_mbps": 10}
+    gateway = site({"name": "alarm", "deadline_ms": 400}, link=link, uplink=uplink("quic"))
+    far_end = FarEnd(gateway)
+    consumer, producer = gateway.start().consumer(), gateway.producer()
+    producer.send(b"first")
+    consumer.recv()
+    before = gateway.await_metric("uplink_packets_acknowledged_total", 1)
+    far_end.process.send_signal(signal.SIGSTOP)  # so the next packet waits beyond the gateway
+    producer.send(b"late")
+    gateway.await_metric("packets_missed_total", before("packets_missed_total") + 1)
+    far_end.process.send_signal(signal.SIGCONT)
+    consumer.recv()
+    live = gateway.await_metric("uplink_packets_acknowledged_total", 2)
+    gateway.await_metric("slots_total", live("slots_total") + 2)
+    file = gateway.folder / "history.npz"
+    assert gateway.command("record", "-o", file).returncode == 0
+
+    with np.load(file) as opened:
+        delays, missed = opened["delay_ms"], opened["missed"].sum()
+    late_ms = 1000 * (live("uplink_delay_seconds_sum") - before("uplink_delay_seconds_sum"))
+    assert late_ms > 400
+    assert delays[delays > 0][-1] == pytest.approx(late_ms)
+    assert missed == live("packets_missed_total")
+    evaluate = [Path(GATEWAY).with_name("csac-train"), "evaluate", gateway.file]
+    result = subprocess.run([*evaluate, "--recording", file], capture_output=True, text=True)
+    said = " ".join((result.stdout + result.stderr).split())
+    assert result.returncode == 0, said
+    assert "leaves out the path" in said
+    assert f"delay of {delays[delays > 0].mean():,.1f} ms, and missed {missed / 2:.2%}" in said
 
 
 def test_loadgen_plays_a_trace_byte_for_byte(site):

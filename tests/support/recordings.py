@@ -24,6 +24,8 @@ def record(config, file, slots, policy=Candidate("strict"), seed=0, **arrays):  
         "refused": np.zeros((slots, len(config.classes)), bool),
         "capacity": block.capacity[:, 0].astype(np.float32),
         "guessed": np.zeros(slots, bool),
+        "delay_ms": np.zeros((slots, len(config.classes)), np.float32),
+        "missed": np.zeros((slots, len(config.classes)), np.uint32),
     }
     file.write_bytes(pack(Recording(header, policy, **drawn | arrays)))
     return file

@@ -1,5 +1,6 @@
 import json
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,8 +9,9 @@ from gateway import Scheduler
 from gateway.core.records import Rule
 from gateway.daemon.history import History
 from gateway.errors import ConfigError
-from gateway.traces.recording import recorded_config
+from gateway.traces.recording import pack, read_recording, recorded_config
 from gateway.traces.traffic import read_traffic
+from tests.support.live import ROOT
 from tests.support.recordings import record
 from tests.support.sites import MS, site
 from training.simulation.conditions import Conditions
@@ -41,6 +43,57 @@ def test_history_keeps_its_last_slots_and_shows_a_stall_as_empty_ones():
     assert history.recording(config, Rule.EDF, 2 / 6_000).capacity.tolist() == [7.5, 8.5]
 
 
+def test_history_keeps_each_slots_delay_and_what_it_missed():
+    config = site({"buffer_packets": 2, "deadline_ms": 15}, max_packet_bytes=50)
+    scheduler = Scheduler(config)
+    history = History(config, scheduler.cores)
+    for slot, capacity in enumerate([0, 0, 0, 1, 1, 1]):
+        scheduler.start_slot(10 * MS * slot, capacity)
+        scheduler.commit(scheduler.plan(), 10 * MS * slot)
+        if slot == 0:  # two are kept, one finds the queue full, and one is oversize
+            scheduler.admit(0, [10, 10, 10, 51], 2 * MS)
+        history.add(slot, capacity, blocked=0, guessed=False)
+    found = history.recording(config, Rule.EDF, minutes=None)
+    assert found.delay_ms.ravel().tolist() == [0, 18, 28, 28, 38, 0]
+    assert found.missed.ravel().tolist() == [1, 0, 2, 0, 0, 0]
+
+
+def test_a_replay_says_that_it_leaves_out_an_uplinks_path(tmp_path):
+    arrays = {
+        "packets": np.array([[50, 0]] * 4, np.uint32),
+        "delay_ms": np.array([[0, 0], [100, 0], [0, 0], [140, 0]], np.float32),
+        "missed": np.array([[0, 0], [0, 0], [1, 0], [2, 0]], np.uint32),
+    }
+    plain = record(SITE, tmp_path / "plain", 4, **arrays)
+    assert "uplink" not in "".join(describe_inputs(replaying(SITE, plain)))
+    far = site(TRAFFIC, TRAFFIC, link=UNIFORM, uplink={"endpoint": "quic://127.0.0.1:5590"})
+    file = record(far, tmp_path / "a", 4, **arrays)
+    said = describe_inputs(replaying(SITE, file))
+    assert sum("leaves out the path" in line for line in said) == 1
+    assert [line for line in said if "a: as recorded" in line] == [
+        "a: as recorded, to the receiver, c0 had a mean slot delay of 120.0 ms, and missed 1.50%"
+    ]
+
+    found = read_recording(file)
+    header = found.header.model_copy(update={"format": 1})
+    (tmp_path / "b").write_bytes(pack(replace(found, header=header, delay_ms=None, missed=None)))
+    said = "\n".join(describe_inputs(replaying(SITE, tmp_path / "b")))
+    assert "leaves out the path" in said
+    assert "record again" in said
+
+
+def test_a_released_recording_has_no_delays():
+    found = read_recording(ROOT / "tests/released/recording.npz")
+    assert (found.header.format, found.delay_ms, found.missed) == (1, None, None)
+
+
+@pytest.mark.parametrize("delay", [-1, np.nan, np.inf])
+def test_an_impossible_delay_is_refused(tmp_path, delay):
+    file = record(SITE, tmp_path / "a", 3, delay_ms=np.full((3, 2), delay, np.float32))
+    with pytest.raises(ConfigError, match=r"delay_ms\.npy has a value"):
+        replaying(SITE, file)
+
+
 def test_a_recording_plays_back_its_traffic_with_its_capacity(tmp_path):
     file = record(SITE, tmp_path / "a.npz", 300)
     original = Conditions(SITE, 1, seed=0).draw(300)
@@ -67,7 +120,7 @@ def test_lower_bounds_are_named(tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"format": 2}, "format is 2, newer"),
+        ({"format": 3}, "format is 3, newer"),
         ({"slot_ms": 5}, "slot_ms = 5, not 10"),
         ({"classes": ["c0", "other"]}, "no class 'c1'"),
         ({"classes": ["c0"]}, "packets.npy should hold"),

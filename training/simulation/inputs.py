@@ -1,5 +1,6 @@
 """What is simulated of a site, where its configuration and its recordings leave a choice."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from gateway.config import Config
@@ -8,7 +9,7 @@ from gateway.config.traffic import TraceTraffic
 from gateway.errors import ConfigError
 from gateway.traces.capacity import describe_capacity
 from gateway.traces.files import Unusable, kind_of, reading
-from gateway.traces.recording import read_recording
+from gateway.traces.recording import Recording, read_recording
 from gateway.traces.traffic import describe_traffic
 from training.settings import read_settings
 
@@ -46,6 +47,11 @@ def describe_inputs(config: Config) -> list[str]:
                 f"{name}: the link was not full in {guessed:.0%} of slots, where its capacity "
                 "is the last estimate, and may have been more"
             )
+    traces = [each.traffic for each in config.classes] + [config.link]
+    files = [each.file for each in traces if isinstance(each, TraceTraffic | TraceLink)]
+    for file in dict.fromkeys(files):
+        if kind_of(file) == "recording" and (recording := read_recording(file)).has_uplink:
+            lines += [f"{file.name}: {line}" for line in _describe_path(recording)]
     return lines
 
 
@@ -55,6 +61,24 @@ def has_traced_traffic(config: Config) -> bool:
 
 def has_traces(config: Config) -> bool:
     return isinstance(config.link, TraceLink) or has_traced_traffic(config)
+
+
+def _describe_path(recording: Recording) -> Iterator[str]:
+    yield (
+        "it was recorded with an uplink, and the replay leaves out the path to the receiver, "
+        "so its delays, violations and missed packets are only those of the gateway's queues"
+    )
+    if recording.delay_ms is None or recording.missed is None:
+        yield "its format has no delays; record again to see those to the receiver"
+        return
+    for column, name in enumerate(recording.header.classes):
+        if offered := int(recording.packets[:, column].sum()):
+            delays = recording.delay_ms[:, column]
+            delays = delays[delays > 0]
+            had = f"a mean slot delay of {delays.mean():,.1f} ms" if len(delays) else "no delivery"
+            # Packets from before the first slot can be missed in it.
+            missed = min(1.0, int(recording.missed[:, column].sum()) / offered)
+            yield f"as recorded, to the receiver, {name} had {had}, and missed {missed:.2%}"
 
 
 def _recorded_link(config: Config) -> Link | None:
