@@ -193,24 +193,6 @@ tests:
         eval_time: 10m
         exp_samples: *only_bad
 
-  - name: delay beyond the gateway
-    interval: 1m
-    input_series:
-      - { series: 'csac_uplink_delay_seconds_bucket{node="bad", le="0.2"}', values: 0+90x10 }
-      - { series: 'csac_uplink_delay_seconds_bucket{node="good", le="0.2"}', values: 0+96x10 }
-      - { series: 'csac_uplink_delay_seconds_bucket{node="bad", le="1"}', values: 0+100x10 }
-      - { series: 'csac_uplink_delay_seconds_bucket{node="good", le="1"}', values: 0+100x10 }
-      - { series: 'csac_uplink_delay_seconds_bucket{node="bad", le="+Inf"}', values: 0+100x10 }
-      - { series: 'csac_uplink_delay_seconds_bucket{node="good", le="+Inf"}', values: 0+100x10 }
-      - { series: 'csac_deadline_seconds{node="bad"}', values: 0.1x10 }
-      - { series: 'csac_deadline_seconds{node="good"}', values: 0.1x10 }
-      - { series: 'csac_max_missed_ratio{node="bad"}', values: 0.01x10 }
-      - { series: 'csac_max_missed_ratio{node="good"}', values: 0.01x10 }
-    promql_expr_test:
-      - expr: count by (node) (ALERTS{alertname="CsacUplinkLate", alertstate="firing"})
-        eval_time: 10m
-        exp_samples: *only_bad
-
   - name: reports that have stopped
     interval: 1m
     input_series:
@@ -224,8 +206,11 @@ tests:
   - name: a site that has gone quiet
     interval: 1m
     input_series:
-      - { series: 'csac_receiver_last_seen_timestamp_seconds{node="bad"}', values: 0x10 }
-      - { series: 'csac_receiver_last_seen_timestamp_seconds{node="good"}', values: 0+60x10 }
+      - { series: 'csac_receiver_connected{node="bad"}', values: 1x7 0 0 0 }
+      - { series: 'csac_receiver_connected{node="good"}', values: 1x9 0 }
+      # Idle, with a long keepalive_s.
+      - { series: 'csac_receiver_connected{node="idle"}', values: 1x10 }
+      - { series: 'csac_receiver_last_seen_timestamp_seconds{node="idle"}', values: 0x10 }
     promql_expr_test:
       - expr: count by (node) (ALERTS{alertname="CsacSiteSilent", alertstate="firing"})
         eval_time: 10m
@@ -234,8 +219,8 @@ tests:
   - name: refusals that go on
     interval: 1m
     input_series:
-      - { series: 'csac_receiver_refusals_total{node="bad"}', values: 0+100x10 }
-      - { series: 'csac_receiver_refusals_total{node="good"}', values: 0 5x9 }
+      - { series: 'csac_receiver_refusals_total{node="bad", reason="revoked"}', values: 0+2x10 }
+      - { series: 'csac_receiver_refusals_total{node="good", reason="key"}', values: 0 5x9 }
     promql_expr_test:
       - expr: count by (node) (ALERTS{alertname="CsacSiteRefused", alertstate="firing"})
         eval_time: 10m

@@ -112,17 +112,6 @@ groups:
           summary: "The gateway on {{ $labels.node }} cannot reach its receiver"
           runbook: docs/monitoring.md#csacuplinkdown
 
-      # A violation counts only the wait in the gateway. This also sees the link, and the way back.
-      - alert: CsacUplinkLate
-        expr: >-
-          histogram_quantile(0.95, rate(csac_uplink_delay_seconds_bucket[5m])) > 2 * csac_deadline_seconds
-          and csac_max_missed_ratio
-        for: 5m
-        labels: { severity: warning }
-        annotations:
-          summary: "{{ $labels.class }} on {{ $labels.node }} takes over twice its deadline to be acknowledged"
-          runbook: docs/monitoring.md#csacuplinklate
-
       - alert: CsacLinkReportsStale
         expr: csac_link_report_stale == 1
         for: 2m
@@ -131,8 +120,9 @@ groups:
           summary: "Nothing is reporting the link's rate on {{ $labels.node }}"
           runbook: docs/monitoring.md#csaclinkreportsstale
 
+      # Not by when it was last heard: an idle site speaks only every keepalive_s, which is its own.
       - alert: CsacSiteSilent
-        expr: time() - csac_receiver_last_seen_timestamp_seconds > 60
+        expr: csac_receiver_connected == 0
         for: 1m
         labels: { severity: critical }
         annotations:

@@ -62,7 +62,7 @@ def prometheus(program, gateway, *others):
 @pytest.fixture
 def everything(site):
     """A gateway with a measured uplink, its receiver, and another with a reported link."""
-    keys = scenario("paper") | {"policy": "headroom", "uplink": uplink()}
+    keys = scenario("paper") | {"policy": "headroom", "uplink": uplink("quic")}
     gateway = site(**keys | {"link": {"source": "measured", "max_mbps": 100}})
     report = {"source": "reported", "endpoint": "ipc://rate", "min_pps": 40_000, "max_pps": 50_000}
     return gateway, FarEnd(gateway.start()), site(**scenario("paper") | {"link": report}).start()
