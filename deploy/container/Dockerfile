@@ -20,5 +20,7 @@ RUN csac-gateway demo --seconds 0.1 \
     && install -d -o 10001 -g 10001 -m 0700 /var/lib/csac-gateway
 USER 10001:10001
 EXPOSE 9464
+# For `receive`: its metrics, and an uplink on port 5590. Publish quic:// as UDP: -p 5590:5590/udp.
+EXPOSE 9465 5590/udp 5590/tcp
 ENTRYPOINT ["csac-gateway"]
 CMD ["run", "/etc/csac-gateway/gateway.toml"]

@@ -9,6 +9,8 @@ x-edge: &edge
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  # Enough for `receive` too, with 1,000 sites over tcp://.
+  ulimits: { nofile: 65536 }
   restart: unless-stopped
   volumes:
     - ./gateway.toml:/etc/csac-gateway/gateway.toml:ro

@@ -17,7 +17,8 @@ spec:
     spec:
       nodeSelector:
         csac-gateway: "true"
-      # Producers and consumers reach it on the node's loopback.
+      # Producers and consumers reach it on the node's loopback. A quic:// uplink leaves from the
+      # node too, so the node's firewall must let UDP out to the receiver, and its replies in.
       hostNetwork: true
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 30 # keep it above drain_ms

@@ -1,6 +1,7 @@
 """The systemd, Compose and Kubernetes files, and the daemon's side of what they rely on."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -14,7 +15,10 @@ import yaml
 
 from gateway import load_config
 from gateway.config.locations import SERVICE_CONFIG, state_dir
+from gateway.core.records import MAX_CLASSES
 from gateway.policy.loading import load_policy
+from gateway.uplink.carriers.lobby import MAX_WAITING
+from gateway.uplink.receiver.sites import MAX_SITES
 from tests.support import policies
 from tests.support.live import GATEWAY, ROOT, command, wait_for
 
@@ -29,6 +33,15 @@ def test_systemd_accepts_the_unit(unit, tool, tmp_path):
     verify = [tool("systemd-analyze"), "verify", "--recursive-errors=no", tmp_path / unit.name]
     result = subprocess.run(verify, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_full_receiver_has_enough_open_files():
+    """Over TCP, a site has a connection for each class, and one more."""
+    needed = MAX_SITES * (MAX_CLASSES + 1) + MAX_WAITING
+    unit = (DEPLOY / "systemd/csac-receiver.service").read_text()
+    compose = yaml.safe_load((DEPLOY / "container/compose.yaml").read_text())
+    assert int(re.search(r"^LimitNOFILE=(\d+)$", unit, re.MULTILINE)[1]) > 3 * needed
+    assert compose["x-edge"]["ulimits"]["nofile"] > 3 * needed  # consumers may take two thirds
 
 
 def test_the_slot_loop_tells_systemd_and_feeds_its_watchdog(site):
