@@ -95,8 +95,6 @@ class Uplink(LiveLink):
         return lambda: setattr(self.pacer, "max_rate", rate)
 
     def start_slot(self, number: int, now_ns: int) -> None:
-        if now_ns >= self._review_ns:
-            self._review(now_ns)
         self.is_up = self.session.is_open  # not in mid-slot, so that what has expired goes first
         measured = self.pacer.rate * _PAYLOAD_SHARE * self._seconds
         self._light_bytes = min(self._light_bytes + measured, measured)
@@ -109,6 +107,8 @@ class Uplink(LiveLink):
         if self._dialler.descriptor in ready or now_ns >= self._dialler.due_ns:
             self._dialler.attend(now_ns)
             self._obey_verdict(now_ns)
+        if now_ns >= self._review_ns:
+            self._review(now_ns)
         if not self.is_up:
             return False
         allowance = self.pacer.allowance(now_ns)
