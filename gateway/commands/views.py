@@ -58,12 +58,22 @@ def status_view(status: dict[str, Any]) -> "Group":
         lines.append(f"uplink   {uplink['endpoint']}, {state}")
         lines += [f"         {name} waits for its consumer there" for name in uplink["stalled"]]
         lines += [f"         {line}" for line in _link_guard(uplink)]
+    lines += [f"disk     {line}" for line in _storage(status["storage"])]
     for each in status["classes"]:
         if each["keeps_budget"] is not None:
             verdict = "kept" if each["keeps_budget"] else "NOT KEPT"
             guarded = f"; {_standing(each)}" if status["guard"] else ""
             lines.append(f"budget   {each['name']}: {verdict}{guarded}")
     return Group(*lines, "", class_table(status["classes"]))
+
+
+def _storage(storage: dict[str, Any]) -> Iterator[str]:
+    for name, problem in storage["problems"].items():
+        yield f"{name} is IN MEMORY only: {problem}"
+    for name, loss in storage["crash_losses"].items():
+        yield f"after a crash, {name} may have lost {loss}"
+    for name, count in storage["strays"].items():
+        yield f"{count:,} packets are kept for {name}, which is no longer a class"
 
 
 def _link_guard(uplink: dict[str, Any]) -> Iterator[str]:

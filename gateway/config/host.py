@@ -20,7 +20,7 @@ from gateway.config.values import (
     ZmqEndpoint,
 )
 
-Framing = Literal["plain", "batch"]
+Framing = Literal["plain", "batch", "acknowledged"]
 
 
 class Curve(Table):

@@ -20,13 +20,15 @@ from gateway.config.values import (
     ZmqEndpoint,
 )
 
+MOST_IN_MEMORY = 10_000_000  # packets
+
 
 class ClassConfig(Outbound):
     """One class of traffic."""
 
     ingress: ZmqEndpoint
-    buffer_packets: int = Field(ge=1, le=10_000_000)
-    buffer_bytes: int = Field(64 * MIB, ge=1, le=65_536 * MIB)
+    buffer_packets: int = Field(ge=1, le=10_000_000_000)
+    buffer_bytes: int = Field(64 * MIB, ge=1, le=262_144 * MIB)
     when_full: Literal["drop_newest", "drop_oldest", "block"]
     deadline_ms: Milliseconds | None = None
     budget: float | None = Field(None, ge=0, lt=1)
@@ -34,7 +36,14 @@ class ClassConfig(Outbound):
     weight: float = Field(1.0, ge=1e-3, le=1e6)
     min_share: Fraction = 0.0
     expire_ms: Milliseconds | None = None
+    store: Literal["disk", "memory"] | None = None
     traffic: Traffic | None = None
+
+    @property
+    def is_on_disk(self) -> bool:
+        if self.store:
+            return self.store == "disk"
+        return self.allowed_missed is not None or self.framing == "acknowledged"
 
     @property
     def allowed_missed(self) -> float | None:
@@ -48,6 +57,8 @@ class ClassConfig(Outbound):
         for key, name in ("budget", "a budget"), ("max_missed", "max_missed"):
             if getattr(self, key) is not None and self.deadline_ms is None:
                 raise ValueError(f"{name} needs a deadline; add deadline_ms, or remove {key}")
+        if self.buffer_packets > MOST_IN_MEMORY and not self.is_on_disk:
+            raise ValueError(f'buffer_packets over {MOST_IN_MEMORY:,} needs store = "disk"')
         return self
 
 
@@ -62,6 +73,7 @@ class Config(Host):
     metrics: HttpAddress = HostPort("127.0.0.1", 9464)
     state_dir: FilePath | None = None
     history_minutes: float = Field(60.0, ge=0, le=1_440)
+    sync_ms: float = Field(100.0, ge=0, le=3_600_000)
     link: Link
     uplink: Uplink | None = None
     classes: list[ClassConfig] = Field(min_length=1, max_length=16)

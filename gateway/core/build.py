@@ -1,19 +1,40 @@
 """Turns a configuration into core records."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gateway.config import ClassConfig, Config
+from gateway.config.schema import MOST_IN_MEMORY
 from gateway.core import guard
-from gateway.core.records import ARRIVAL, CORE, MOST_FLYING, NEVER, PACKET, Records, Rule, WhenFull
+from gateway.core.records import (
+    ARRIVAL,
+    CORE,
+    FRONT_PACKETS,
+    MOST_FLYING,
+    NEVER,
+    PACKET,
+    Records,
+    Rule,
+    WhenFull,
+)
+from gateway.errors import ConfigError
 
 _QUANTUM_BYTES = 1_500
+_MOST_AT_ONCE = 4_096  # that a source gives
 
 
 def allocate(
-    config: Config, count: int, splits: bool = False, confirms: bool = False, logged: bool = False
+    config: Config,
+    count: int,
+    splits: bool = False,
+    confirms: bool | Sequence[bool] = False,
+    logged: bool = False,
 ) -> tuple[Records, Records]:
     """`count` empty cores under the `strict` rule, and a ring for each."""
-    lengths = np.array([ring_length(each, confirms) for each in config.classes])
+    confirming = np.broadcast_to(confirms, len(config.classes))
+    pairs = zip(config.classes, confirming, strict=True)
+    lengths = np.array([ring_length(each, flag, logged) for each, flag in pairs])
     cores = np.zeros(count, CORE)
     cores["classes"] = len(lengths)
     cores["slot_ns"] = config.slot_ns
@@ -22,15 +43,24 @@ def allocate(
     cores["overhead_bytes"] = config.link.overhead_bytes
     cores["queues"]["base"][:, : len(lengths)] = lengths.cumsum() - lengths
     cores["queues"]["mask"][:, : len(lengths)] = lengths - 1
-    cores["queues"]["confirms"] = confirms
+    cores["queues"]["confirms"][:, : len(lengths)] = confirming
+    cores["queues"]["ring_packets"][:, : len(lengths)] = lengths - MOST_FLYING * confirming
     cores["queues"]["held_ns"] = NEVER
     configure(cores, config)
     set_rule(cores, Rule.STRICT)
     return cores, np.zeros((count, lengths.sum()), PACKET if logged else ARRIVAL)
 
 
-def ring_length(each: ClassConfig, confirms: bool) -> int:
-    return 1 << (each.buffer_packets + (MOST_FLYING if confirms else 0) - 1).bit_length()
+def ring_length(each: ClassConfig, confirms: bool, logged: bool) -> int:
+    packets = each.buffer_packets
+    if logged and each.is_on_disk:
+        packets = min(packets, FRONT_PACKETS + _MOST_AT_ONCE)
+    elif packets > MOST_IN_MEMORY:
+        raise ConfigError(
+            f"class {each.name!r}: only a gateway's disk holds over {MOST_IN_MEMORY:,} packets; "
+            "to simulate or embed it, lower buffer_packets"
+        )
+    return 1 << (packets + (MOST_FLYING if confirms else 0) - 1).bit_length()
 
 
 def configure(cores: Records, config: Config) -> None:

@@ -14,7 +14,6 @@ from gateway.core.records import (
     Queue,
     Records,
     Ring,
-    WhenFull,
 )
 from gateway.system.jit import kernel
 
@@ -110,14 +109,13 @@ def admit(
     else:
         for position in range(passed):
             queues.pass_on(core, queue, sizes[position])
-    before = queue.packets
+    before = queue.packets + queue.behind
     received, evicted = queues.admit(core, ring, queue, sizes[passed:], now_ns, 0, kept)
-    blocks = queue.settings.when_full == WhenFull.BLOCK
-    still_held = more and blocks and queue.held_ns != NEVER
+    still_held = more and queue.held_ns != NEVER
     queues.hold_back(queue, passed + received < len(sizes) or still_held, now_ns)
     if evicted:  # the packets that were planned may be gone
         picking.withdraw(queue)
-    return received, received - (queue.packets - before + evicted), evicted
+    return received, received - (queue.packets + queue.behind - before + evicted), evicted
 
 
 @kernel
@@ -145,6 +143,13 @@ def allow(cores: Records, classes: int, units: int) -> None:
     core.left = core.left if units < 0 else units
     for index in range(core.classes):
         core.queues[index].paced = not classes >> index & 1
+
+
+@kernel
+def room(cores: Records, index: int) -> tuple[int, int]:
+    queue = _queue(cores[0], index)
+    packets, size = queues.held(queue)
+    return queue.settings.buffer_packets - packets, queue.settings.buffer_bytes - size
 
 
 @kernel

@@ -60,7 +60,7 @@ def review(core: Core, ring: Ring, queue: Queue) -> None:
         credit = max(credit, min(queue.missed_credit, -_DEBT_CAPS * cap))
     queue.missed_credit = credit = min(credit, cap)
     queue.first = (settings.budgeted and queue.credit < 1) or (
-        credit < 1 + queue.packets + queue.mean_arrivals
+        credit < 1 + queue.packets + queue.behind + queue.mean_arrivals
         and credit < 1 + _at_risk(core, ring, queue)
     )
 
@@ -70,8 +70,8 @@ def _at_risk(core: Core, ring: Ring, queue: Queue) -> float:
     """The packets that would overflow or be late, were the class served first only from the next
     slot. The queue is judged in a few stretches, each by its oldest packet and its last to leave.
     """
-    risk = max(0.0, queue.mean_arrivals - free_packets(queue))
-    waiting = queue.packets - queue.overdue
+    risk = max(0.0, queue.mean_arrivals - free_packets(queue)) + queue.behind
+    waiting = max(0, queue.packets - queue.overdue)
     slots_a_packet = queue.units / max(1, queue.packets) / max(1, core.capacity)
     for sample in range(_RISK_SAMPLES):
         start = queue.overdue + waiting * sample // _RISK_SAMPLES

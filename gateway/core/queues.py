@@ -2,9 +2,12 @@
 
 from gateway.core.records import (
     DELAY_EDGES_NS,
+    FRONT_BYTES,
+    FRONT_PACKETS,
     MOST_FLYING,
     NEVER,
     Core,
+    Disk,
     Drop,
     Flags,
     Ints,
@@ -40,27 +43,49 @@ def admit(
     were then evicted from the head. `kept` marks those received that joined the queue.
     """
     settings = queue.settings
+    is_past_ring = queue.packets + len(sizes) > queue.ring_packets and _all_fit(queue, sizes)
+    queue.spills = queue.behind > 0 or (queue.paged and (is_past_ring or not has_window(queue)))
     if _all_fit(queue, sizes):
-        _append(core, ring, queue, sizes, first_ns, gap_ns)
+        _join(core, ring, queue, sizes, first_ns, gap_ns)
         kept[: len(sizes)] = True
         return len(sizes), 0
-    evicted = 0
+    evicted, disk = 0, queue.disk if queue.spills else Disk.READY.value
     for index in range(len(sizes)):
         size = sizes[index]
         kept[index] = False
         if size > settings.max_packet_bytes:
             reject(queue, Drop.OVERSIZE.value, 1, size)
-        elif _has_room(queue, size) or _can_evict_for(ring, queue, size):
-            while not _has_room(queue, size):
-                discard(core, ring, queue, 1, Drop.EVICTED.value)
-                evicted += 1
-            _append(core, ring, queue, sizes[index : index + 1], first_ns + index * gap_ns, 0)
+            continue
+        while (
+            disk == Disk.READY and not _has_room(queue, size) and _can_evict_for(ring, queue, size)
+        ):
+            discard(core, ring, queue, 1, Drop.EVICTED.value)
+            evicted += 1
+        if disk == Disk.READY and _has_room(queue, size):
+            _join(core, ring, queue, sizes[index : index + 1], first_ns + index * gap_ns, 0)
             kept[index] = True
-        elif settings.when_full != WhenFull.BLOCK:
-            reject(queue, Drop.FULL.value, 1, size)
-        else:
+        elif settings.when_full == WhenFull.BLOCK or disk == Disk.BUSY:
             return index, evicted
+        elif settings.when_full == WhenFull.DROP_OLDEST and queue.behind and disk == Disk.READY:
+            return index, evicted  # the oldest have yet to be read back
+        else:
+            reject(queue, Drop.FULL.value, 1, size)
     return len(sizes), evicted
+
+
+@kernel
+def has_window(queue: Queue) -> bool:
+    """Whether the front of a queue that is on disk has room."""
+    return bool(queue.packets < FRONT_PACKETS and queue.bytes < FRONT_BYTES)
+
+
+@kernel
+def held(queue: Queue) -> tuple[int, int]:
+    """The packets and bytes that count against the buffer."""
+    return (
+        queue.packets + queue.behind - min(queue.excess, queue.behind),
+        queue.bytes + queue.behind_bytes - min(queue.excess_bytes, queue.behind_bytes),
+    )
 
 
 @kernel
@@ -80,23 +105,23 @@ def note_overdue(ring: Ring, queue: Queue, now_ns: int) -> None:
     queue.waited_ns = now_ns - min(head_ns, queue.held_ns)
     late_before_ns = now_ns - queue.settings.deadline_ns
     queue.slot.overheld = queue.held_ns < late_before_ns
-    late = search(ring, queue, queue.overdue, queue.packets, late_before_ns)
-    _miss(queue, queue.packets if queue.slot.overheld else late)
+    late = search(ring, queue, min(queue.overdue, queue.packets), queue.packets, late_before_ns)
+    miss(queue, queue.packets + queue.behind if queue.slot.overheld else late)
 
 
 @kernel
 def free_packets(queue: Queue) -> float:
     """The room that is left, under the tighter of the buffer's two bounds."""
-    holds = float(queue.settings.buffer_packets)
-    if queue.bytes * holds > queue.settings.buffer_bytes * float(queue.packets):
-        holds = queue.settings.buffer_bytes * float(queue.packets) / queue.bytes
-    return float(holds - queue.packets)
+    holds, (packets, size) = float(queue.settings.buffer_packets), held(queue)
+    if size * holds > queue.settings.buffer_bytes * float(packets):
+        holds = queue.settings.buffer_bytes * float(packets) / size
+    return float(holds - packets)
 
 
 @kernel
 def may_pass(core: Core, queue: Queue, size: int, left: int) -> bool:
     """Whether `send_early` lets an arrival go at once, with `left` units of the slot unspent."""
-    idle = queue.packets == 0 and not queue.slot.refused and not queue.paced
+    idle = queue.packets + queue.behind == 0 and not queue.slot.refused and not queue.paced
     fits = left > 0 and cost(core, size) <= max(left, core.piece)
     return bool(core.send_early and idle and fits and size <= queue.settings.max_packet_bytes)
 
@@ -145,7 +170,7 @@ def send(core: Core, ring: Ring, queue: Queue, count: int, now_ns: int) -> int:
     else:
         late = search(ring, queue, 0, count, now_ns - queue.settings.deadline_ns)
         totals.late += late
-        _miss(queue, late)
+        miss(queue, late)
     totals.sent += count - repeats
     if repeats:
         totals.sent_bytes -= _size_of(ring, queue, 0, repeats)
@@ -210,7 +235,7 @@ def arrived_before(ring: Ring, queue: Queue, time_ns: int) -> int:
 
 
 @kernel
-def _miss(queue: Queue, packets: int) -> None:
+def miss(queue: Queue, packets: int) -> None:
     """Count as missed any of the first `packets` that has not been."""
     queue.totals.missed += max(0, packets - queue.overdue)
     queue.overdue = max(queue.overdue, packets)
@@ -236,32 +261,46 @@ def _size_of(ring: Ring, queue: Queue, start: int, stop: int) -> int:
 
 @kernel
 def _has_room(queue: Queue, size: int) -> bool:
-    settings = queue.settings
-    return bool(
-        queue.packets < settings.buffer_packets and queue.bytes + size <= settings.buffer_bytes
-    )
+    settings, (packets, total) = queue.settings, held(queue)
+    return bool(packets < settings.buffer_packets and total + size <= settings.buffer_bytes)
 
 
 @kernel
 def _can_evict_for(ring: Ring, queue: Queue, size: int) -> bool:
     settings = queue.settings
     if settings.when_full != WhenFull.DROP_OLDEST or not queue.offset:
-        return bool(settings.when_full == WhenFull.DROP_OLDEST)
+        return bool(settings.when_full == WhenFull.DROP_OLDEST and queue.packets > 0)
     return bool(queue.packets > 1 and ring[place(queue, 0)].size + size <= settings.buffer_bytes)
 
 
 @kernel
 def _all_fit(queue: Queue, sizes: Ints) -> bool:
-    total, largest = 0, 0
+    (packets, total), largest = held(queue), 0
     for index in range(len(sizes)):
         total += sizes[index]
         largest = max(largest, sizes[index])
     settings = queue.settings
     return bool(
-        queue.packets + len(sizes) <= settings.buffer_packets
-        and queue.bytes + total <= settings.buffer_bytes
+        packets + len(sizes) <= settings.buffer_packets
+        and total <= settings.buffer_bytes
         and largest <= settings.max_packet_bytes
+        and (not queue.spills or queue.disk == Disk.READY)
     )
+
+
+@kernel
+def _join(core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, gap_ns: int) -> None:
+    if not queue.spills:
+        _append(core, ring, queue, sizes, first_ns, gap_ns)
+        return
+    size = 0
+    for index in range(len(sizes)):
+        size += sizes[index]
+    queue.excess = min(queue.excess, queue.behind)
+    queue.excess_bytes = min(queue.excess_bytes, queue.behind_bytes)
+    queue.behind += len(sizes)
+    queue.behind_bytes += size
+    _receive(queue, len(sizes), size)
 
 
 @kernel
@@ -292,7 +331,7 @@ def _append(core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, ga
     queue.units += units
     _receive(queue, len(sizes), size)
     if queue.slot.overheld:
-        _miss(queue, queue.packets)
+        miss(queue, queue.packets)
 
 
 @kernel

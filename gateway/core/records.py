@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 MAX_CLASSES = 16
 MAX_WINDOW = 32
 MOST_FLYING = 1 << 17  # packets of one class
+FRONT_PACKETS, FRONT_BYTES = 1 << 15, 4 << 20  # of a queue that is on disk, and kept in memory
 NEVER = 1 << 62  # a time that no packet reaches, and that can still be added to
 
 # Upper edges of the delay histogram: 0.1 ms to 70 s, then everything else.
@@ -44,6 +45,15 @@ class Drop(IntEnum):
     EXPIRED = 2
     OVERSIZE = 3
     MALFORMED = 4
+    DAMAGED = 5  # on disk
+
+
+class Disk(IntEnum):
+    """Whether more packets can go behind a queue."""
+
+    READY = 0
+    BUSY = 1  # not for the moment
+    FAILED = 2
 
 
 class Feature(IntEnum):
@@ -64,8 +74,8 @@ def _record(**fields: Any) -> np.dtype[np.void]:
 
 # All that the core knows of a packet. `missed` is kept only while it is in flight.
 ARRIVAL = _record(arrived_ns="i8", size="i4", missed="i4")
-# The same in a log's ring, with where its bytes are. A simulation is a tenth quicker without those.
-PACKET = _record(arrived_ns="i8", size="i4", missed="?", frames="i2", start="i8")
+# The same in a log's ring, with its place and number. A simulation is quicker without those.
+PACKET = _record(arrived_ns="i8", size="i4", missed="?", frames="i2", start="i8", number="i8")
 
 SETTINGS = _record(
     buffer_packets="i8",
@@ -85,7 +95,7 @@ SETTINGS = _record(
     debt_cap="f8",
 )
 
-# At every moment, received = sent + dropped + the queue's `packets` - its `repeats`.
+# At every moment, received = sent + dropped + the queue's `packets` + `behind` - `repeats`.
 # With a sink that confirms, sent = acknowledged + lapsed + its `flying` + its `repeats`.
 TOTALS = _record(
     received="i8",
@@ -142,6 +152,14 @@ QUEUE = _record(
     packets="i8",
     bytes="i8",
     units="i8",  # still to send
+    paged="?",  # only its front is kept in the ring
+    spills="?",  # so the latest arrivals went behind that
+    disk="i8",
+    ring_packets="i8",  # that the ring has room for
+    behind="i8",  # packets, which `packets`, `bytes` and `units` leave out
+    behind_bytes="i8",
+    excess="i8",  # of those, restored beyond the buffer's bound
+    excess_bytes="i8",
     offset="i8",  # units of the first packet that have left, as pieces
     deficit="f8",  # units that the policy granted and it has not spent; negative if overspent
     overdue="i8",  # packets, from the head, that have been counted as missed

@@ -11,10 +11,12 @@ def record(core: Core, ring: Ring, queue: Queue, now_ns: int) -> None:
     age_ns = now_ns - ring[place(queue, 0)].arrived_ns if queue.packets else 0
     due_before_ns = core.slot_end_ns - queue.settings.deadline_ns
     row = queue.history[core.slots % MAX_WINDOW]
-    row[Feature.BACKLOG.value] = queue.packets
+    row[Feature.BACKLOG.value] = queue.packets + queue.behind
     row[Feature.VIOLATION.value] = queue.violated
     row[Feature.CAPACITY.value] = core.capacity
-    row[Feature.UNITS.value] = queue.units
+    row[Feature.UNITS.value] = queue.units + (
+        queue.behind_bytes if core.counts_bytes else queue.behind
+    )
     row[Feature.AGE.value] = age_ns / 1e6
     row[Feature.DUE.value] = arrived_before(ring, queue, due_before_ns)
     row[Feature.ARRIVALS.value] = queue.slot.offered

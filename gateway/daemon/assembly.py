@@ -12,6 +12,7 @@ from gateway.config.changes import fixed_changes
 from gateway.core.records import Rule
 from gateway.daemon.handover import Handover
 from gateway.daemon.selector import Selector
+from gateway.daemon.storage import Storage
 from gateway.daemon.wiring import build_loop
 from gateway.errors import GatewayError, PolicyError
 from gateway.links.live import capacity_range
@@ -46,7 +47,8 @@ class Daemon:
         except PolicyError as error:
             self.scheduler.fall_back(str(error))
         self.monitor = Monitor(config, keys, sockets)
-        self.loop = build_loop(self.scheduler, self.monitor)
+        self.storage = Storage(folder, self.scheduler)
+        self.loop = build_loop(self.scheduler, self.storage.logs, self.monitor)
         self.handover = Handover()
         self.started = time.monotonic()
         self.draining = False

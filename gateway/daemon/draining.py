@@ -1,4 +1,4 @@
-"""An orderly stop: take in what producers have sent, send it all, and say what was left."""
+"""An orderly stop: take in what producers have sent, send what can be, and save the rest."""
 
 import logging
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from time import monotonic
 
 from gateway.daemon.loop import SlotLoop
 from gateway.daemon.route import Route
+from gateway.daemon.storage import Storage
 from gateway.ports import sizing
 
 log = logging.getLogger(__name__)
@@ -15,7 +16,9 @@ _GRACE_SECONDS = 1.0  # a producer that goes on sending is cut off after this, a
 _MARGIN = 1.5
 
 
-def drain(loop: SlotLoop, run_slot: Callable[[], None], give_up: Callable[[], bool]) -> None:
+def drain(
+    loop: SlotLoop, storage: Storage, run_slot: Callable[[], None], give_up: Callable[[], bool]
+) -> None:
     """Run slots until nothing is left to send, or `drain_ms` is up."""
     began, seconds = monotonic(), loop.scheduler.config.drain_ms / 1000
     grace_ends, deadline = began + min(_GRACE_SECONDS, seconds / 2), began + seconds
@@ -51,21 +54,24 @@ def drain(loop: SlotLoop, run_slot: Callable[[], None], give_up: Callable[[], bo
     for route in list(busy):
         part(route)
     loop.link.close()
-    _report(loop, interrupted, lost_before)
+    _save(loop, storage, interrupted, lost_before)
 
 
-def _report(loop: SlotLoop, interrupted: set[Route], lost_before: int) -> None:
+def _save(loop: SlotLoop, storage: Storage, interrupted: set[Route], lost_before: int) -> None:
     loop.scheduler.end_slot()
-    left = 0
-    for route, each in zip(loop.routes, loop.scheduler.report(), strict=True):
-        unread = route.abandon()
-        left += each.queued + unread + each.unconfirmed
-        if unsure := each.unconfirmed:
-            log.warning("class %r: %d sent packets were never acknowledged", each.name, unsure)
+    left = saved = 0
+    for route, kept in zip(loop.routes, storage.logs, strict=True):
+        kept.open_wide()
+        unread, is_saved = route.take_rest(), kept.close()
+        each = loop.scheduler.report()[route.index]
+        waiting = each.queued + each.unconfirmed
+        unsaved = unread + (0 if is_saved else min(waiting, kept.tail - kept.safe))
+        left, saved = left + unsaved, saved + waiting + unread - unsaved
         log.log(
-            logging.WARNING if each.queued or unread else logging.INFO,
-            "class %r: received %d, sent %d, dropped %d; left %d queued and %d unread",
-            *(each.name, each.received, each.sent, each.dropped, each.queued, unread),
+            logging.WARNING if unsaved else logging.INFO,
+            "class %r: received %d, sent %d, dropped %d; saved %d queued and %d unacknowledged%s",
+            *(each.name, each.received, each.sent, each.dropped, each.queued, each.unconfirmed),
+            f", but {unsaved} packets could not be saved, and are lost" if unsaved else "",
         )
         if route in interrupted or route.source.has_producers:
             log.warning(
@@ -73,14 +79,14 @@ def _report(loop: SlotLoop, interrupted: set[Route], lost_before: int) -> None:
                 "be counted",
                 each.name,
             )
+    storage.note_stop()
     lost = _discarded_bytes(loop) - lost_before
     rest = f", and {lost:,} bytes of others unread" if lost else ""
     rest += ", and an unknown loss at producers" if interrupted else ""
     log.log(
         logging.WARNING if left or rest else logging.INFO,
-        "stopped with %d packets left%s",
-        left,
-        rest,
+        "stopped with %d packets left%s%s",
+        *(left, rest, f"; {saved} more are saved for the next start" if saved else ""),
     )
 
 

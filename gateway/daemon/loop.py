@@ -78,12 +78,14 @@ class SlotLoop:
         if ended >= 0:
             blocked = sum(route.paused << route.index for route in self.routes)
             self.history.add(ended, *link.end_slot(now_ns), blocked)
+        for route in self.routes:
+            route.log.tend(now_ns)
         link.start_slot(number, now_ns)
-        expired = scheduler.start_slot(now_ns, link.capacity, link.allowance)
+        scheduler.start_slot(now_ns, link.capacity, link.allowance)
         if scheduler.inference_ns is not None:
             self.inference.add(scheduler.inference_ns)
-        for route, count in zip(self.routes, expired, strict=True):
-            route.paused &= not count
+        for route in self.routes:  # packets may have expired, or the disk caught up
+            route.paused = False
 
     def _send(self) -> None:
         """Carry out the plan, and plan again for as long as sinks refuse their share."""

@@ -15,6 +15,7 @@ from gateway.config import Config
 from gateway.core.records import DELAY_EDGES_NS, Core, Drop, Ints, Records
 from gateway.daemon.assembly import Daemon
 from gateway.daemon.loop import SlotLoop
+from gateway.daemon.storage import Storage
 from gateway.daemon.timings import EDGES_NS
 from gateway.policy.loading import drift, policy_name
 from gateway.ports.metrics import peers
@@ -55,6 +56,7 @@ def collect(daemon: Daemon) -> Iterator[Metric]:
     yield from _loop_health(loop, core)
     yield from _policy(daemon)
     yield from peers(daemon.monitor)
+    yield from _storage(config, daemon.storage)
     yield from loop.link.metrics()
     if queues["confirms"].any():
         yield from _deliveries(config, queues["totals"])
@@ -75,9 +77,10 @@ def _traffic(config: Config, queues: Records) -> Iterator[Metric]:
     totals = queues["totals"]
     for field, name, meaning in _CLASS_COUNTERS:
         yield by_class(CounterMetricFamily, name, meaning, config, totals[field])
-    queued = queues["packets"] - queues["repeats"]
+    queued = queues["packets"] + queues["behind"] - queues["repeats"]
+    size = queues["bytes"] + queues["behind_bytes"]
     yield by_class(GaugeMetricFamily, "queue_packets", "Packets queued.", config, queued)
-    yield by_class(GaugeMetricFamily, "queue_bytes", "Payload queued.", config, queues["bytes"])
+    yield by_class(GaugeMetricFamily, "queue_bytes", "Payload queued.", config, size)
     waits = queues["waited_ns"] / 1e9
     yield by_class(GaugeMetricFamily, "oldest_wait_seconds", "The longest wait now.", config, waits)
 
@@ -118,6 +121,41 @@ def _link(config: Config, core: Core, queues: Records) -> Iterator[Metric]:
     if config.link.counts_bytes:
         cost = totals["sent_bytes"] + totals["sent"] * config.link.overhead_bytes
     yield by_class(CounterMetricFamily, "sent_units", "Link units spent.", config, cost)
+
+
+def _storage(config: Config, storage: Storage) -> Iterator[Metric]:
+    journals, gauge, counter = (
+        [each.journal for each in storage.logs],
+        GaugeMetricFamily,
+        CounterMetricFamily,
+    )
+    for family, name, meaning, values in [
+        (
+            gauge,
+            "disk_failing",
+            "1 while it cannot be written.",
+            [bool(j.problem) for j in journals],
+        ),
+        (counter, "disk_errors", "Writes that failed.", [j.errors for j in journals]),
+        (
+            counter,
+            "disk_written_bytes",
+            "Written to its queue.",
+            [j.written_bytes for j in journals],
+        ),
+        (gauge, "restored_packets", "Found at the start.", [j.restored_packets for j in journals]),
+        (
+            gauge,
+            "crash_loss_possible",
+            "1 if a crash of the last run may have lost packets.",
+            [name in storage.crash_losses for name in config.names],
+        ),
+    ]:
+        yield by_class(family, name, meaning, config, values)  # type: ignore[arg-type]
+    strays = gauge("csac_stray_packets", "Kept for a class that has gone.", labels=["class"])
+    for name, count in storage.strays.items():
+        strays.add_metric([name], count)
+    yield strays
 
 
 def _deliveries(config: Config, totals: Records) -> Iterator[Metric]:

@@ -6,8 +6,9 @@ from gateway.core.records import MOST_FLYING, NEVER
 from gateway.ports.interfaces import Sink, Source
 from gateway.scheduler.scheduler import Scheduler
 from gateway.store.log import Log
+from gateway.store.packets import Packets
 
-_ABANDON_SECONDS = 0.5
+_REST_SECONDS = 1.0
 
 
 class Route:
@@ -42,14 +43,20 @@ class Route:
             return
         if self._sends_early and (early := scheduler.passable(index, sizes, now_ns)):
             if not self.log.confirms or self.sink.is_ready():
-                passed = self.sink.send(arrivals if early == len(sizes) else arrivals.first(early))
+                passed = self.sink.send(self._numbered(arrivals, early))
             self.refused |= passed < early
         received, _, _, kept = scheduler.admit(index, sizes, now_ns, passed, source.more)
         if received or self.log.confirms:
-            self.log.append(arrivals, passed, kept)
+            self.log.append(arrivals, passed, kept, now_ns)
         self.paused = passed + received < len(sizes)
         self.is_behind = self.paused or (self.is_behind and source.more)
         source.take(passed + received, self.is_behind)
+
+    def _numbered(self, arrivals: Packets, count: int) -> Packets:
+        """The first arrivals, under the numbers that the log will give them if it keeps them."""
+        if self.log.confirms:
+            return arrivals.first(count)._replace(origin=self.log.origin, number=self.log.tail)
+        return arrivals if count == len(arrivals.records) else arrivals.first(count)
 
     def check_sink(self) -> None:
         """Leave the class out of the next plan if its sink has no room, or else let it back in."""
@@ -73,15 +80,18 @@ class Route:
         self.paused &= not sent
         return sent
 
-    def abandon(self) -> int:
-        """Throw away what can still be read, and return how many packets that was."""
-        count, until, source = 0, time.monotonic() + _ABANDON_SECONDS, self.source
+    def take_rest(self) -> int:
+        """At a stop, queue what can still be read. Returns how many packets did not fit."""
+        lost, until, source = 0, time.monotonic() + _REST_SECONDS, self.source
+        self._sends_early = False
         while time.monotonic() < until:
-            found = len(source.read(NEVER, NEVER).records)
-            count += found + bool(source.refusal)
-            source.take(found, False)
-            if not found and not source.more:
-                if not source.has_producers:
-                    break
-                time.sleep(0.001)  # a producer's kernel may be sending the rest
-        return count
+            self.receive(now_ns := time.monotonic_ns())
+            self.log.tend(now_ns)
+            if self.paused and time.monotonic() > until - _REST_SECONDS / 2:
+                lost += (count := len(source.read(NEVER, NEVER).records))
+                source.take(count, False)
+            elif not source.more and not source.has_producers:
+                break
+            elif self.paused or not source.more:
+                time.sleep(0.001)  # for the disk, or for a producer's kernel to send the rest
+        return lost

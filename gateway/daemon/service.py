@@ -46,6 +46,7 @@ def run(config: Config, signals: Signals) -> None:
 
         settle_in()
         with _attended(daemon, folder, signals):
+            daemon.storage.note_start()
             policy = policy_name(daemon.scheduler.in_service)
             log.info("ready: policy %s, metrics on %s", policy, config.metrics)
             supervisor.tell("READY=1")
@@ -55,7 +56,7 @@ def run(config: Config, signals: Signals) -> None:
             log.info("draining for up to %g ms", daemon.config.drain_ms)
             supervisor.stopping(daemon.config.drain_ms)
             deadline = time.monotonic() + daemon.config.drain_ms / 1000
-            drain(daemon.loop, run_slot, give_up=lambda: signals.stops > 1)
+            drain(daemon.loop, daemon.storage, run_slot, give_up=lambda: signals.stops > 1)
             taken = daemon.monitor.await_consumers(
                 lambda: time.monotonic() > deadline or signals.stops > 1
             )

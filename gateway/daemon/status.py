@@ -36,6 +36,15 @@ def describe(daemon: Daemon) -> dict[str, Any]:
             "stale": link.get("stale", False),
         },
         "uplink": link.get("uplink"),
+        "storage": {
+            "problems": {
+                name: each.journal.problem
+                for name, each in zip(config.names, daemon.storage.logs, strict=True)
+                if each.journal.problem
+            },
+            "crash_losses": daemon.storage.crash_losses,
+            "strays": daemon.storage.strays,
+        },
         "classes": [
             asdict(each) | _standing(queue)
             for each, queue in zip(summarise(config, cores), cores["queues"][0], strict=False)

@@ -1,5 +1,7 @@
 """Opens the sources, the sinks and the link that a configuration names, and joins them up."""
 
+from collections.abc import Sequence
+
 import zmq
 
 from gateway.config import Config
@@ -20,9 +22,8 @@ from gateway.store.log import Log
 _REPORTS_MARK = 100
 
 
-def build_loop(scheduler: Scheduler, monitor: Monitor) -> SlotLoop:
+def build_loop(scheduler: Scheduler, logs: Sequence[Log], monitor: Monitor) -> SlotLoop:
     config = scheduler.config
-    logs = [Log(scheduler.cores, scheduler.ring, index) for index in range(len(config.classes))]
     stated = None if isinstance(config.link, MeasuredLink) else _stated_link(config, monitor)
     link: LiveLink
     if stated and not config.uplink:
@@ -30,7 +31,7 @@ def build_loop(scheduler: Scheduler, monitor: Monitor) -> SlotLoop:
     else:
         from gateway.uplink.link import Uplink  # slow to load, so only where it is used
 
-        link = uplink = Uplink(scheduler, logs, stated, monitor.keys)
+        link = uplink = Uplink(scheduler, list(logs), stated, monitor.keys)
         sinks = uplink.sinks
     routes = [
         Route(scheduler, index, Ingress(config, each, monitor), logs[index], sinks[index])

@@ -42,7 +42,7 @@ class Egress:
 
     def send(self, packets: Packets, label: Bytes = _NO_LABEL) -> int:
         """A `label` goes before each message, as a frame of its own."""
-        records, data, base, _, _ = packets
+        records, data, base = packets[:3]
         return self._send(self._handle, self._message, records, data, base, label)
 
     def is_ready(self) -> bool:

@@ -67,7 +67,7 @@ def queue_bytes(config: Config, each: ClassConfig) -> int:
     # A segment is closed when a packet does not fit, with less than that packet's size to spare.
     unused = payloads * min(1, largest / max(1, SEGMENT_BYTES - largest))
     segments = payloads + unused + (SPARE_SEGMENTS + 2) * SEGMENT_BYTES
-    records = ring_length(each, bool(config.uplink)) * PACKET.itemsize
+    records = ring_length(each, bool(config.uplink), logged=True) * PACKET.itemsize
     return math.ceil(segments) + records + staging_bytes(max_message_bytes(config, each.framing))
 
 

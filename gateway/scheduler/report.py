@@ -63,7 +63,7 @@ def summarise(config: Config, cores: Records) -> list[ClassReport]:
                 received=total["received"],
                 sent=total["sent"],
                 dropped=dropped,
-                queued=int((queues["packets"] - queues["repeats"]).sum()),
+                queued=int((queues["packets"] + queues["behind"] - queues["repeats"]).sum()),
                 deferred=total["deferred"],
                 late=total["late"],
                 drops={reason.name.lower(): total["dropped"][reason] for reason in Drop},

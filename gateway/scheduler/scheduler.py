@@ -53,7 +53,7 @@ class Scheduler:
         config: Config,
         policy: Policy | str | None = None,
         splits: bool = False,
-        confirms: bool = False,
+        confirms: bool | Sequence[bool] = False,
         logged: bool = False,
     ) -> None:
         """With `splits`, plans may end in mid-packet: see `planned_part`. With `confirms`, packets
@@ -63,11 +63,11 @@ class Scheduler:
         self.cores, rings = build.allocate(config, 1, splits, confirms, logged)
         self.ring = rings[0]
         _load_kernels(self.ring.dtype)
-        if confirms:
+        if confirms is not False:
             self.allow(-1, None)  # loads the kernel
         queues = self.cores["queues"][0, : len(config.classes)]
         self._refused = queues["slot"]["refused"]
-        self._packets, self._bytes = queues["packets"], queues["bytes"]
+        self._packets, self._behind = queues["packets"], queues["behind"]
         self._planned_offset = queues["plan"]["offset"]
         self._left = self.cores["left"]
         self.slot_number, self.slot_end_ns = -1, 0  # counting those that were skipped
@@ -203,11 +203,7 @@ class Scheduler:
 
     def room(self, index: int) -> tuple[int, int]:
         """The packets and the bytes that a class's buffer can still take."""
-        each = self.config.classes[index]
-        return (
-            each.buffer_packets - self._packets.item(index),
-            each.buffer_bytes - self._bytes.item(index),
-        )
+        return calls.room(self.cores, index)
 
     @property
     def has_capacity(self) -> bool:
@@ -226,7 +222,7 @@ class Scheduler:
 
     @property
     def is_empty(self) -> bool:
-        return not any(self._packets.tolist())
+        return not any(self._packets.tolist()) and not any(self._behind.tolist())
 
     def end_slot(self) -> None:
         """End the current slot without starting another, so that a last report includes it."""
@@ -274,6 +270,7 @@ def _load_kernels(packet: np.dtype[np.void]) -> None:
     counts, floats = np.zeros(1, np.int64), np.zeros((1, 1), np.float32)
     calls.start_slot(core, ring, 0, 0.0, 0, counts)
     calls.slot_at(core, 0)
+    calls.room(core, 0)
     calls.observe(core, np.zeros(0, INPUT), floats)
     calls.weigh(core, floats, 1.0, False)
     calls.make_plan(core, ring, counts)

@@ -15,6 +15,7 @@ else. The bytes are here, in segments.
 import contextlib
 import ctypes
 import mmap
+import secrets
 import time
 from collections.abc import Iterator
 from itertools import compress
@@ -41,7 +42,10 @@ _madvise = ctypes.CDLL(None).madvise
 
 
 class Log:
-    def __init__(self, cores: Records, ring: Ring, index: int) -> None:
+    def __init__(self, cores: Records, ring: Ring, index: int, first_number: int = 0) -> None:
+        self.origin = secrets.randbits(64)  # with a number, it names a packet for good
+        self.tail = first_number  # the next packet's
+        self._origins = [self.origin]  # by segment
         self._at, self._ring = (cores, ring, index), ring
         queue = cores["queues"][:, index]
         self._flying, self._offset = queue["flying"], queue["offset"]
@@ -61,25 +65,43 @@ class Log:
         """How much of the first queued packet has been sent."""
         return int(self._offset.item())
 
-    def append(self, arrivals: Packets, passed: int, kept: Flags) -> None:
+    @property
+    def oldest(self) -> int:
+        """The number of the oldest packet in flight or in the ring, if there is one."""
+        return _number_from(*self._at, 0)[1]
+
+    @property
+    def safe(self) -> int:
+        """Below this number, every packet has been delivered or dropped, or is on disk."""
+        return min(self.oldest, self.tail)
+
+    def tend(self, now_ns: int) -> None:
+        """A slot is about to start."""
+
+    def append(self, arrivals: Packets, passed: int, kept: Flags, now_ns: int) -> None:
         """Store what the core has just admitted: `passed` early, and of the rest, the `kept`."""
         count = len(self._segments)
         if passed and self.confirms:
-            self._store(arrivals.first(passed), _ALL)
+            self.tail += self._store(arrivals.first(passed), _ALL, self.origin, self.tail)
         if len(kept):
-            self._store(arrivals.after(passed) if passed else arrivals, kept)
+            rest = arrivals.after(passed) if passed else arrivals
+            self.tail += self._store(rest, kept, self.origin, self.tail)
         if len(self._segments) > count:
             self._free()
 
+    def store_recalled(self, packets: Packets) -> None:
+        """Store what the core has just brought into its ring from behind."""
+        self._store(packets, np.ones(len(packets.records), bool), packets.origin, packets.number)
+
     def next(self, count: int, part: int = 0) -> Iterator[Packets]:
         """The first `count` queued packets, and the one after as far as `part`, in runs."""
-        done, total, begun = 0, count + (part > 0), self.offset
-        while done < total:
-            first, length, number, base = _run(*self._at, done, total, self._bases)
-            data, done = self._segments[number], done + length
-            records = self._ring[first : first + length]
-            yield Packets(records, data, base, begun, part if done == total else 0)
-            begun = 0
+        return self._runs(0, count + (part > 0), self.offset, part)
+
+    def since(self, number: int) -> Iterator[Packets]:
+        """The packets in flight or queued, from that number on, in runs."""
+        start, _, flight_end, end = _number_from(*self._at, number)
+        yield from self._runs(start, flight_end, 0, 0)
+        yield from self._runs(max(start, 0), end, 0, 0)
 
     def acknowledge(self, count: int, delivered_ns: int) -> None:
         """The oldest packets in flight have been delivered. Raises `ValueError` if too many."""
@@ -97,22 +119,38 @@ class Log:
                 self._spare.pop()
             self._free_ring(until_ns)
 
-    def _store(self, arrivals: Packets, kept: Flags) -> None:
+    def _runs(self, position: int, stop: int, begun: int, part: int) -> Iterator[Packets]:
+        while position < stop:
+            first, length, segment, base, number = _run(*self._at, position, stop, self._bases)
+            position += length
+            records, data = self._ring[first : first + length], self._segments[segment]
+            unfinished = part if position == stop else 0
+            yield Packets(records, data, base, begun, unfinished, self._origins[segment], number)
+            begun = 0
+
+    def _store(self, arrivals: Packets, kept: Flags, origin: int, number: int) -> int:
+        """Returns how many there were."""
+        if origin != self._origins[-1]:
+            self._open_segment(0, origin)
         left = NEVER
         while left:
             tail = self._segments[-1], self._bases.item(-1), self._used
-            left, self._used, needed, last = _store(*self._at, *arrivals[:3], kept, left, *tail)
+            count, left, self._used, needed, last = _store(
+                *self._at, *arrivals[:3], kept, number, left, *tail
+            )
             if left:
-                self._open_segment(needed)
+                self._open_segment(needed, origin)
         if stretch := (last - self._first_place) // _RING_SEGMENT:
             self._touched.add(stretch)
+        return count
 
-    def _open_segment(self, needed: int) -> None:
+    def _open_segment(self, needed: int, origin: int) -> None:
         reusable = self._spare and needed <= SEGMENT_BYTES
         self._bases = np.append(self._bases, self._bases[-1] + len(self._segments[-1]) + 1)
         self._segments.append(
             self._spare.pop() if reusable else reserve(max(needed, SEGMENT_BYTES))
         )
+        self._origins.append(origin)
         self._used = 0
 
     def _free(self) -> None:
@@ -121,6 +159,7 @@ class Log:
             dead = compress(self._segments, ~live)
             self._spare += [each for each in dead if len(each) == SEGMENT_BYTES]
             self._segments, self._bases = list(compress(self._segments, live)), self._bases[live]
+            self._origins = list(compress(self._origins, live))
 
     def _free_ring(self, until_ns: int) -> None:
         oldest, length = _live_places(*self._at)
@@ -134,7 +173,8 @@ class Log:
 
     def _load_kernels(self) -> None:
         """Now, and not in mid-slot."""
-        self._store(Packets(self._ring[:0], self._segments[0]), _ALL)
+        self._store(Packets(self._ring[:0], self._segments[0]), _ALL, self.origin, 0)
+        _number_from(*self._at, 0)
         self._free()
         _live_places(*self._at)
         with contextlib.suppress(IndexError):
@@ -159,15 +199,16 @@ def _store(
     source: Bytes,
     source_base: int,
     kept: Flags,
+    first_number: int,
     left: int,
     segment: Bytes,
     base: int,
     used: int,
-) -> tuple[int, int, int, int]:
+) -> tuple[int, int, int, int, int]:
     """Copy the last `left` of the kept arrivals; with no flags, they are the last in flight.
 
-    Returns how many would not fit, the segment's bytes in use, what the next needs, and the place
-    in the ring of the last one stored.
+    Returns how many were kept, how many would not fit, the segment's bytes in use, what the next
+    needs, and the place in the ring of the last one stored.
     """
     queue, count, total = cores[0].queues[index], len(arrivals), len(arrivals)
     end = -queue.gap
@@ -176,7 +217,7 @@ def _store(
         for number in range(count):
             total += kept[number]
         left = min(left, queue.packets - (queue.offset > 0))  # some may have been evicted already
-    left = min(left, total)
+    left, kept_count = min(left, total), total
     if left == queue.flying + (queue.packets if len(kept) else 0):
         used = 0  # nothing older is left, and starting over keeps the segment in the cache
     needed = start = length = 0  # the last two are of neighbours, which are copied together
@@ -195,29 +236,63 @@ def _store(
             start, length = arrival.start - source_base, 0
         packet = ring[place(queue, end - left)]
         packet.start, packet.frames = base + used, arrival.frames
+        packet.number = first_number + kept_count - left
         used, length, left = used + size, length + size, left - 1
     copy(segment, used - length, source, start, length)
-    return left, used, needed, place(queue, end - 1) if queue.packets + queue.flying else queue.base
+    last = place(queue, end - 1) if queue.packets + queue.flying else queue.base
+    return kept_count, left, used, needed, last
 
 
 @kernel
 def _run(
     cores: Records, ring: Ring, index: int, first: int, stop: int, bases: Ints
-) -> tuple[int, int, int, int]:
-    """The queued packets from `first` that lie side by side in the ring, and in one segment.
+) -> tuple[int, int, int, int, int]:
+    """The packets from position `first` that follow on, side by side in the ring and in a segment.
 
-    Returns their place and number, and that segment's number and base.
+    Returns their place and count, that segment's index and base, and the first one's number.
     """
     queue = cores[0].queues[index]
-    if not 0 <= first < stop <= queue.packets:
+    in_flight = -queue.gap - queue.flying <= first < stop <= -queue.gap
+    if not (in_flight or 0 <= first < stop <= queue.packets):
         raise IndexError("there are not that many packets")
-    start, number = place(queue, first), 0
-    while number + 1 < len(bases) and bases[number + 1] <= ring[start].start:
-        number += 1
-    stop = min(stop, first + queue.base + queue.mask + 1 - start)
-    if number + 1 < len(bases):
-        stop = _first_from(ring, queue, first, stop, bases[number + 1])
-    return start, stop - first, number, bases[number]
+    start, segment = place(queue, first), 0
+    while segment + 1 < len(bases) and bases[segment + 1] <= ring[start].start:
+        segment += 1
+    end = bases[segment + 1] if segment + 1 < len(bases) else NEVER
+    low, high = 1, min(stop - first, queue.base + queue.mask + 1 - start)
+    while low < high:
+        middle = (low + high + 1) >> 1
+        last = ring[start + middle - 1]
+        if last.start < end and last.number == ring[start].number + middle - 1:
+            low = middle
+        else:
+            high = middle - 1
+    return start, low, segment, bases[segment], ring[start].number
+
+
+@kernel
+def first_numbered(ring: Ring, queue: Queue, number: int) -> int:
+    """The position of the first packet with at least that number, or else the tail's."""
+    for start, stop in (-queue.gap - queue.flying, -queue.gap), (0, queue.packets):
+        low, high = start, stop
+        while low < high:
+            middle = (low + high) >> 1
+            if ring[place(queue, middle)].number < number:
+                low = middle + 1
+            else:
+                high = middle
+        if low < stop:
+            return int(low)
+    return int(queue.packets)
+
+
+@kernel
+def _number_from(cores: Records, ring: Ring, index: int, number: int) -> tuple[int, int, int, int]:
+    """That position, its packet's number, and the positions where the flight and the queue end."""
+    queue = cores[0].queues[index]
+    position = first_numbered(ring, queue, number)
+    found = ring[place(queue, position)].number if position < queue.packets else NEVER
+    return position, found, -queue.gap, queue.packets
 
 
 @kernel

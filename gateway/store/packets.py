@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from gateway.core.records import PACKET, Records
+from gateway.core.records import PACKET, Flags, Records
 from gateway.errors import GatewayError
 from gateway.system.jit import kernel
 
@@ -23,6 +23,8 @@ SPARE_SEGMENTS = 4
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
+_ALL = np.zeros(0, bool)
+_OBJECT_BYTES, _JOINED_BYTES = 512, 64 << 10
 _memmove = types.ExternalFunction("memmove", types.intp(types.intp, types.intp, types.intp))
 
 
@@ -38,12 +40,54 @@ class Packets(NamedTuple):
     base: int = 0
     begun: int = 0
     unfinished: int = 0
+    origin: int = 0  # the run of the gateway that first took them in
+    number: int = 0  # of the first, in that run. The others follow on
 
     def first(self, count: int) -> "Packets":
-        return Packets(self.records[:count], self.data, self.base)
+        return Packets(self.records[:count], self.data, self.base, 0, 0, self.origin, self.number)
 
     def after(self, count: int) -> "Packets":
-        return Packets(self.records[count:], self.data, self.base)
+        number = self.number + count
+        return Packets(self.records[count:], self.data, self.base, 0, 0, self.origin, number)
+
+    @property
+    def end(self) -> int:
+        return self.number + len(self.records)
+
+    @property
+    def footprint(self) -> int:
+        """The memory that they take, if their buffer is their own."""
+        return int(self.records.nbytes + self.data.nbytes) + _OBJECT_BYTES
+
+
+def gather(packets: Packets, kept: Flags = _ALL) -> Packets:
+    """A copy of those that `kept` marks, or of all, side by side in a buffer of their own."""
+    records = packets.records[: len(kept)][kept] if kept is not _ALL else packets.records.copy()
+    data = np.empty(int(records["size"].sum()) + WORD * int(records["frames"].sum()), np.uint8)
+    _gather(records, packets.data, packets.base, data)
+    return Packets(records, data, origin=packets.origin, number=packets.number)
+
+
+def join(runs: list[Packets]) -> list[Packets]:
+    """Gathered runs, with those that follow on from each other made one, up to a limit."""
+    groups: list[list[Packets]] = []
+    size = 0
+    for each in runs:
+        last = groups[-1][-1] if groups else None
+        if last and (last.origin, last.end) == (each.origin, each.number) and size < _JOINED_BYTES:
+            groups[-1].append(each)
+        else:
+            groups, size = [*groups, [each]], 0
+        size += each.footprint
+    return [
+        first._replace(
+            records=np.concatenate([first.records, *(each.records for each in rest)]),
+            data=np.concatenate([first.data, *(each.data for each in rest)]),
+        )
+        if rest
+        else first
+        for first, *rest in groups
+    ]
 
 
 def blank(count: int, size: int) -> Packets:
@@ -78,6 +122,15 @@ def address(array: NDArray[Any], start: int, length: int) -> int:
 @kernel
 def copy(target: Bytes, to: int, source: Bytes, start: int, length: int) -> None:
     _memmove(address(target, to, length), address(source, start, length), length)
+
+
+@kernel
+def _gather(records: Records, source: Bytes, base: int, target: Bytes) -> None:
+    to = 0
+    for index in range(len(records)):
+        copy(target, to, source, records[index].start - base, extent(records[index]))
+        records[index].start = to
+        to += extent(records[index])
 
 
 @kernel

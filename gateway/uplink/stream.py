@@ -9,8 +9,8 @@ from gateway.system.jit import kernel
 
 def encode(packets: Packets) -> bytes:
     """Pieces are counted in the link's units, which may be more than a packet has bytes."""
-    out = np.empty(_encode(*packets, _NOWHERE), np.uint8)
-    _encode(*packets, out)
+    out = np.empty(_encode(*packets[:5], _NOWHERE), np.uint8)
+    _encode(*packets[:5], out)
     return out.tobytes()
 
 

@@ -12,6 +12,7 @@ from gateway.daemon.wiring import build_loop
 from gateway.ports.keys import Keys
 from gateway.ports.monitor import Monitor
 from gateway.ports.sockets import Sockets
+from gateway.store.log import Log
 from tests.support.live import scenario, wait_for
 from training.simulation.conditions import Block, Conditions
 from training.simulation.simulator import Simulator
@@ -27,7 +28,9 @@ class Script:
         self.scheduler = Scheduler(config, logged=True)
         sockets = stack.enter_context(Sockets(config))
         monitor = Monitor(config, Keys(), sockets)
-        self.loop = build_loop(self.scheduler, monitor)
+        at = self.scheduler.cores, self.scheduler.ring
+        logs = [Log(*at, index) for index in range(len(config.classes))]
+        self.loop = build_loop(self.scheduler, logs, monitor)
         routes, link = self.loop.routes, self.loop.link
         stack.enter_context(monitor.on_duty())
         link.start_slot = lambda slot, _: setattr(link, "capacity", float(capacities[slot]))

@@ -157,7 +157,7 @@ def holding(count, size, keys, **more):
     log = Log(scheduler.cores, scheduler.ring, 0)
 
     def add(count):
-        log.append(blank(count, size), 0, scheduler.admit(0, [size] * count, 0).kept)
+        log.append(blank(count, size), 0, scheduler.admit(0, [size] * count, 0).kept, 0)
 
     add(count)
     return scheduler, log, add
