@@ -28,6 +28,7 @@ EVENTS = (
 _REDIAL_SECONDS = 1
 _ADDRESS_SECONDS = 4  # that each of a name's addresses is given to answer
 _LOG_SECONDS = 60
+_LITTLE_BYTES = 6_000
 
 
 class Peers:
@@ -119,6 +120,14 @@ class Peers:
         if read is None or read - self._newcomers_since > self._mark * turn:
             self._newcomers = 0
         return self._newcomers
+
+    def is_any_clear(self) -> bool:
+        """Whether some consumer has taken nearly all that was written to it. From any thread."""
+        with contextlib.suppress(OSError, ValueError):  # one has just closed
+            return any(
+                each.unsent_bytes < _LITTLE_BYTES for each in list(self.connections.values())
+            )
+        return False
 
     def send_away(self) -> None:
         """Part from the producers for good. What they have written can still be read."""

@@ -157,9 +157,13 @@ class Consumer:
 
     def __init__(self, world):
         self.world, self.room, self.got = world, NEVER, []  # of when, from whom, and what
+        self.clear_at = 0  # its room when nothing waits in the line to it
 
     def is_ready(self):
         return self.room > 0
+
+    def is_clear(self):
+        return self.room >= self.clear_at - 20
 
     def send(self, packets, label):
         count = min(self.room, len(packets.records))
@@ -200,7 +204,7 @@ class World:
     def start_receiver(self, max_frames=MAX_FRAMES):
         pairs = zip(self.config.names, self.consumers, strict=True)
         self.receiver = Receiver(
-            {name: Outlet(each, max_frames) for name, each in pairs}, labels=True
+            {name: Outlet(each, max_frames, each.is_clear) for name, each in pairs}, labels=True
         )
         for outlet in self.receiver.outlets.values():
             outlet.has_consumers = True

@@ -210,6 +210,27 @@ def test_one_sites_flood_is_pushed_back_and_waits_behind_itself(world):
     assert not world.uplink.session.stalled
 
 
+def test_a_flood_is_not_let_into_the_line_to_a_slow_consumer(world):
+    world = world(ALARM, mbps=100)
+    consumer, flooder = world.consumers[0], world.visitor("flooder")
+    flooder.write(CONTROL, hello())
+    flooder.write(1, framed(bytes(200)) * 5_000)
+    flooder.flush(world.now_ns)
+    consumer.room = consumer.clear_at = 600
+    world.run(0.5)
+    waiting = []
+
+    def each_slot():
+        consumer.room = min(consumer.room + 10, consumer.clear_at)
+        waiting.append(consumer.clear_at - consumer.room)
+        world.offer(0, b"alarm")
+
+    world.run(3, each_slot)
+    assert waiting[0] > 500
+    assert max(waiting[100:]) <= 40
+    assert len(consumer.got) > 600 + 0.7 * 3_000
+
+
 def test_what_a_batch_egress_cannot_carry_is_counted_and_the_rest_goes_on(world):
     world = world(BULK)
     world.start_receiver(max_frames=1)

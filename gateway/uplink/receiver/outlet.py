@@ -1,7 +1,13 @@
-"""One egress at the far end. Sites take short turns at it, so that a flood waits behind itself."""
+"""One egress at the far end. Sites take short turns at it, so that a flood waits behind itself.
 
+Beyond here, packets wait in one line for all sites. So once a consumer has proved slow, a site with
+a backlog gets a turn only when this end of that line is nearly empty.
+"""
+
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
+from gateway.core.records import NEVER
 from gateway.store.packets import Bytes, Packets
 from gateway.uplink.receiver.inbox import Inbox
 
@@ -9,6 +15,8 @@ _TURN_PACKETS = 16
 _MOST_TURNS = 256  # at a time, so that other egresses and the network are attended to
 # An inbox's class waits at its gateway once this much is held, or less that has waited a while.
 _FULL_BYTES, _SLOW_BYTES, _SLOW_NS = 4 << 20, 64 << 10, 50_000_000
+_GLANCE_NS = 1_000_000  # nothing signals that the line has emptied
+_QUICK_GLANCES = 200  # that find it empty, in a row, for a consumer to be slow no longer
 
 
 class LabellingSink(Protocol):
@@ -20,11 +28,21 @@ class LabellingSink(Protocol):
 
 
 class Outlet:
-    def __init__(self, sink: LabellingSink, max_frames: int) -> None:
-        self.sink, self.max_frames = sink, max_frames
+    def __init__(self, sink: LabellingSink, max_frames: int, is_clear: Callable[[], bool]) -> None:
+        """`is_clear` says whether some consumer has read nearly all that was sent to it."""
+        self.sink, self.max_frames, self._is_clear = sink, max_frames, is_clear
         self.has_consumers = False
         self.is_blocked = True
         self.turns: dict[Inbox, None] = {}  # those that hold packets, in order
+        self._moved_ns = self._glance_ns = 0
+        self._slow_glances = 0  # left before the consumer counts as quick
+
+    @property
+    def due_ns(self) -> int:
+        """When `deliver` is next needed, unless the sink's descriptor says sooner."""
+        if not self.turns or self.is_blocked:
+            return NEVER
+        return self._glance_ns if self._slow_glances else 0
 
     def add(self, inbox: Inbox) -> None:
         if inbox.held:
@@ -32,27 +50,43 @@ class Outlet:
 
     def deliver(self, now_ns: int) -> set[Inbox]:
         """Hand over what the consumers have room for. Returns the inboxes that it came from."""
+        if self.is_blocked and self.has_consumers and now_ns - self._moved_ns > _SLOW_NS:
+            self._slow_glances = _QUICK_GLANCES
         served, self.is_blocked = set(), False
-        for _ in range(_MOST_TURNS):
-            if not self.turns or self.is_blocked:
-                break
-            inbox = next(iter(self.turns))
-            if inbox.held and not self._serve(inbox, now_ns):
+        for inbox in self._order(now_ns):
+            if self.is_blocked or (inbox.held and not self._serve(inbox, now_ns)):
                 break
             served.add(inbox)
             del self.turns[inbox]
             self.add(inbox)
         # Asking takes the socket's signal, so the answer is the last word.
         self.is_blocked = not self.sink.is_ready()
+        if served or not self.has_consumers:
+            self._moved_ns = now_ns
         return served
 
     def stalls(self, inbox: Inbox, now_ns: int) -> bool:
         is_slow = inbox.held_bytes > _SLOW_BYTES and now_ns - inbox.held[0].arrived_ns > _SLOW_NS
         return not self.has_consumers or is_slow or inbox.held_bytes > _FULL_BYTES
 
+    def _order(self, now_ns: int) -> Iterator[Inbox]:
+        if not self._slow_glances:
+            for _ in range(_MOST_TURNS):
+                if not self.turns:
+                    break
+                yield next(iter(self.turns))
+            return
+        light = [each for each in self.turns if each.held_packets <= _TURN_PACKETS]
+        backlogged = [each for each in self.turns if each.held_packets > _TURN_PACKETS]
+        is_clear = False
+        if now_ns >= self._glance_ns:
+            self._glance_ns, is_clear = now_ns + _GLANCE_NS, self._is_clear()
+            self._slow_glances = self._slow_glances - 1 if is_clear else _QUICK_GLANCES
+        yield from light + backlogged[:is_clear]
+
     def _serve(self, inbox: Inbox, now_ns: int) -> bool:
         packets, _, _, is_malformed = inbox.held[0]
-        if len(self.turns) > 1:
+        if len(self.turns) > 1 or self._slow_glances:
             packets = packets.first(_TURN_PACKETS)
         count = len(packets.records) if is_malformed else self.sink.send(packets, inbox.label)
         if count:

@@ -44,7 +44,9 @@ class _Service:
                 found = monitor.create(zmq.PUSH, each.egress, sizing.delivery_mark(config))
                 found.socket.sndbuf = _SEND_BUFFER_BYTES
                 max_frames = 1 if each.framing_out == "batch" else MAX_FRAMES
-                outlet = Outlet(Egress(found.socket, each.framing_out), max_frames)
+                outlet = Outlet(
+                    Egress(found.socket, each.framing_out), max_frames, found.is_any_clear
+                )
                 self._outlets[each.egress] = outlet, found
         outlets = {each.name: self._outlets[each.egress][0] for each in config.classes}
         self.receiver = Receiver(outlets, config.uplink.site_frame)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gateway.core.records import NEVER
 from gateway.uplink import protocol, stream
 from gateway.uplink.carriers.interface import CONTROL, Connection
 from gateway.uplink.protocol import Refusal
@@ -59,9 +58,8 @@ class Receiver:
     @property
     def due_ns(self) -> int:
         """When `step` is next needed, unless a connection or a blocked outlet needs it sooner."""
-        if any(each.turns and not each.is_blocked for each in self._distinct):
-            return 0
-        return min(self._tend_ns, min((each.report_ns for each in self._owed), default=NEVER))
+        reports = (each.report_ns for each in self._owed)
+        return min([self._tend_ns, *reports, *(each.due_ns for each in self._distinct)])
 
     @property
     def unsafe_packets(self) -> int:
