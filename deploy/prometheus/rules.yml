@@ -10,7 +10,10 @@ groups:
       - record: csac:missed:ratio_rate1h
         expr: rate(csac_packets_missed_total[1h]) / rate(csac_packets_received_total[1h])
       - record: csac:dropped:rate15m
-        expr: sum without (reason) (rate(csac_packets_dropped_total[15m]))
+        expr: |
+          sum without (reason) (
+            rate(csac_packets_dropped_total[15m]) or rate(csac_uplink_packets_expired_total[15m])
+          )
 
       - alert: CsacBudgetBurningFast
         expr: >-

@@ -58,6 +58,11 @@ def status_view(status: dict[str, Any]) -> "Group":
         lines.append(f"uplink   {uplink['endpoint']}, {state}")
         lines += [f"         {name} waits for its consumer there" for name in uplink["stalled"]]
         lines += [f"         {line}" for line in _link_guard(uplink)]
+        lines += [
+            f"         {each['name']} LOST {each['lapsed']:,} sent packets, too old to send again"
+            for each in status["classes"]
+            if each["lapsed"]
+        ]
     for each in status["classes"]:
         if each["keeps_budget"] is not None:
             verdict = "kept" if each["keeps_budget"] else "NOT KEPT"

@@ -140,9 +140,11 @@ def commit(cores: Records, ring: Ring, sent: Ints, now_ns: int) -> bool:
 
 
 @kernel
-def allow(cores: Records, classes: int, units: int) -> None:
+def allow(cores: Records, classes: int, units: int, within_slot: bool) -> None:
     core = cores[0]
-    core.left = core.left if units < 0 else units
+    rest = core.left + core.withheld if within_slot else units
+    core.left = min(rest, units)
+    core.withheld = rest - core.left
     for index in range(core.classes):
         core.queues[index].paced = not classes >> index & 1
 

@@ -247,7 +247,10 @@ def _can_evict_for(ring: Ring, queue: Queue, size: int) -> bool:
     settings = queue.settings
     if settings.when_full != WhenFull.DROP_OLDEST or not queue.offset:
         return bool(settings.when_full == WhenFull.DROP_OLDEST)
-    return bool(queue.packets > 1 and ring[place(queue, 0)].size + size <= settings.buffer_bytes)
+    fits = (
+        settings.buffer_packets > 1 and ring[place(queue, 0)].size + size <= settings.buffer_bytes
+    )
+    return bool(queue.packets > 1 and fits)
 
 
 @kernel

@@ -185,6 +185,7 @@ CORE = _record(
     capacity_total="i8",
     fraction="f8",  # of a unit, carried to the next slot
     left="i8",  # units still to spend; below zero while a large packet is being repaid
+    withheld="i8",  # more of the slot, which the link does not allow yet
     unplanned="i8",  # `left`, less the plan so far
     turn="i8",  # of deficit round robin
     planned_turn="i8",

@@ -79,7 +79,7 @@ def close_slot(core: Core, ring: Ring) -> None:
     if not core.is_open:
         return
     core.is_open = False
-    core.left = min(core.left, 0)
+    core.left, core.withheld = min(core.left + core.withheld, 0), 0
     for index in range(core.classes):
         queue = core.queues[index]
         slot = queue.slot

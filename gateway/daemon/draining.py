@@ -60,6 +60,8 @@ def _report(loop: SlotLoop, interrupted: set[Route], lost_before: int) -> None:
     for route, each in zip(loop.routes, loop.scheduler.report(), strict=True):
         unread = route.abandon()
         left += each.queued + unread + each.unconfirmed
+        if each.lapsed:
+            log.warning("class %r: %d sent packets were lost in outages", each.name, each.lapsed)
         if unsure := each.unconfirmed:
             log.warning("class %r: %d sent packets were never acknowledged", each.name, unsure)
         log.log(

@@ -54,11 +54,15 @@ class Connection:
             os.close(duplicate)
             return None
         with contextlib.suppress(OSError):
-            found, place = (
-                twin.getpeername() if endpoint.connects else twin.getsockname(),
-                endpoint.place,
-            )
-            if found == str(place) if isinstance(place, Path) else found[1:2] == (place.port,):
+            found = twin.getpeername() if endpoint.connects else twin.getsockname()
+            if isinstance(place := endpoint.place, Path):
+                # A listener goes by the name that it was bound with, which may be another.
+                is_ours = (
+                    isinstance(found, str) and found if endpoint.connects else found == str(place)
+                )
+            else:
+                is_ours = found[1:2] == (place.port,)
+            if is_ours:
                 return cls(descriptor, twin)
         twin.close()
         return None

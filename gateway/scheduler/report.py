@@ -33,6 +33,7 @@ class ClassReport:
     max_missed: float | None
     keeps_budget: bool | None  # None for a class to which nothing is promised
     unconfirmed: int  # of those sent
+    lapsed: int  # likewise: lost with a connection, and then too old to send again
     oldest_wait_ms: float
 
 
@@ -81,6 +82,7 @@ def summarise(config: Config, cores: Records) -> list[ClassReport]:
                 max_missed=each.allowed_missed,
                 keeps_budget=keeps_budget(each, violation_rate, missed_fraction),
                 unconfirmed=int((queues["flying"] + queues["repeats"]).sum()),
+                lapsed=total["lapsed"],
                 oldest_wait_ms=int(queues["waited_ns"].max()) / 1e6,
             )
         )

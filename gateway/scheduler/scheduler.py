@@ -64,12 +64,12 @@ class Scheduler:
         self.ring = rings[0]
         _load_kernels(self.ring.dtype)
         if confirms:
-            self.allow(-1, None)  # loads the kernel
+            self.allow(-1, 0, False)  # loads the kernel
         queues = self.cores["queues"][0, : len(config.classes)]
         self._refused = queues["slot"]["refused"]
         self._packets, self._bytes = queues["packets"], queues["bytes"]
         self._planned_offset = queues["plan"]["offset"]
-        self._left = self.cores["left"]
+        self._left, self._withheld = self.cores["left"], self.cores["withheld"]
         self.slot_number, self.slot_end_ns = -1, 0  # counting those that were skipped
         self.has_backlog = False  # as the slot started
         self._counts = np.zeros(len(config.classes), np.int64)
@@ -156,9 +156,12 @@ class Scheduler:
             raise IndexError("there is no class with that number")
         self._refused[index] = held
 
-    def allow(self, classes: int, units: int | None) -> None:
-        """From now on, let only the classes with these bits send, and `units` in all, if given."""
-        calls.allow(self.cores, classes, -1 if units is None else units)
+    def allow(self, classes: int, units: int, within_slot: bool) -> None:
+        """From now on, let only the classes with these bits send, and `units` in all.
+
+        `within_slot` keeps that within what is left of the slot's own capacity.
+        """
+        calls.allow(self.cores, classes, units, within_slot)
 
     def set_path(self, path_ns: int, news_ns: int) -> None:
         """How long a packet takes to be delivered once sent, and news of that may take to come."""
@@ -213,6 +216,11 @@ class Scheduler:
     def has_capacity(self) -> bool:
         """Whether any of the slot is left."""
         return bool(self._left.item() > 0)
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether none of the slot is left, whatever the link may yet allow."""
+        return bool(self._left.item() + self._withheld.item() <= 0)
 
     @property
     def can_send_early(self) -> bool:

@@ -66,7 +66,7 @@ class Uplink(LiveLink):
         )
         self.promises = Promises(scheduler, self.pacer, self.session)
         self.sinks: list[Sink] = [_Channel(self, index) for index in range(len(logs))]
-        self.is_up, self.refusals = False, 0
+        self.is_up, self.refusals, self._counts_bytes = False, 0, config.link.counts_bytes
         self._dialler = Dialler(
             "quic" if self.endpoint.is_quic else "tcp",
             self.endpoint.place,
@@ -74,6 +74,7 @@ class Uplink(LiveLink):
             len(logs),
             keys if config.uplink_has_keys else None,
             self.session.open,
+            config.uplink.keepalive_s,
         )
         self.descriptors, self.due_ns = [self._dialler.descriptor], 0
         self._logged = self._dialler.problem  # that it has yet to try is not news
@@ -117,7 +118,9 @@ class Uplink(LiveLink):
         if self._is_paced:
             classes = self.promises.light if self._light_bytes > 0 else 0
         units = self._light_bytes if self._is_paced else allowance * _PAYLOAD_SHARE
-        self._scheduler.allow(classes, None if self.stated else max(1, int(units)))
+        if not self._counts_bytes:
+            units /= self.session.packet_bytes
+        self._scheduler.allow(classes, max(1, int(units)), within_slot=bool(self.stated))
         return bool(self._waiting() & classes) and self._scheduler.has_capacity
 
     def flush(self, now_ns: int) -> None:
@@ -130,7 +133,7 @@ class Uplink(LiveLink):
         if (
             self.is_up
             and (waiting := self._waiting())
-            and (not self.stated or self._scheduler.has_capacity)
+            and not (self.stated and self._scheduler.is_spent)
         ):
             due_ns = self.pacer.due_ns(now_ns)
             if due_ns > now_ns:

@@ -8,7 +8,7 @@ import secrets
 from collections import deque
 from dataclasses import dataclass, field
 
-from gateway.core.records import NEVER
+from gateway.core.records import MOST_FLYING, NEVER
 from gateway.store.log import Log
 from gateway.store.packets import Packets
 from gateway.uplink import protocol, stream
@@ -40,6 +40,7 @@ class Session:
         self.verdict: Problem | None = None  # why the connection has to be dropped
         self.stalled = 0  # a bit for each class, as the receiver last said
         self.connections = self.written = 0
+        self.packet_bytes = 1_000.0  # a moving mean of those written
         self._names, self._classes = list(logs), [_Class(log) for log in logs.values()]
         self._pacer, self._splits, self._keepalive_s = pacer, splits, keepalive_s
         self._name = secrets.token_hex(8)
@@ -73,7 +74,8 @@ class Session:
         if not (connection and self.is_open) or self.stalled >> index & 1:
             return False
         whole = each.writes[-1][1] - each.released if each.writes else 0  # a larger packet must end
-        return whole < protocol.MOST_UNACKNOWLEDGED and connection.has_room(index + 1)
+        has_room = whole < protocol.MOST_UNACKNOWLEDGED and each.log.flying < MOST_FLYING
+        return has_room and connection.has_room(index + 1)
 
     def send(self, index: int, packets: Packets, now_ns: int) -> int:
         """Write a class's next packets. Returns how many are whole, and so will be in flight."""
@@ -85,6 +87,7 @@ class Session:
         whole = len(packets.records) - (packets.unfinished > 0)
         each.written += len(content)
         if whole:
+            self.packet_bytes += (len(content) / whole - self.packet_bytes) * min(1, whole / 16)
             before = each.writes[-1][0] if each.writes else each.acknowledged
             each.writes.append((before + whole, each.written))
         self.written += len(content)

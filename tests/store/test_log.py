@@ -97,6 +97,9 @@ class FarEnd:
     def __init__(self):
         self.on_the_way, self.partial, self.delivered = deque(), b"", []
 
+    def is_ready(self):
+        return True
+
     def send(self, packets):
         self.on_the_way.append(encode(packets))
         return len(packets.records) - (packets.unfinished > 0)
@@ -195,3 +198,11 @@ def test_a_backlog_that_expires_at_once_is_dropped_in_steps_and_none_of_it_sent(
         assert (scheduler.start_slot(10 * MS * slot, 10), scheduler.plan()) == ([expected], [0])
     log.tidy(NEVER)
     assert not log._touched
+
+
+def test_a_large_packets_segment_goes_with_it():
+    scheduler, log, _ = holding(1, 50_000, {})
+    scheduler.start_slot(0, 100_000)
+    scheduler.commit(scheduler.plan(), 0)
+    log.tidy(NEVER)
+    assert [len(each) for each in log._segments] == [1_000]

@@ -12,6 +12,7 @@ from gateway.core.records import NEVER
 from gateway.daemon import loop as loop_module
 from gateway.daemon.loop import SlotLoop
 from gateway.daemon.route import Route
+from gateway.links.live import Modelled
 from gateway.ports.keys import Keys
 from gateway.store.log import Log
 from gateway.store.packets import MAX_FRAMES, Packets
@@ -115,7 +116,7 @@ class End:
 class Dialler:
     descriptor, due_ns = -1, NEVER
 
-    def __init__(self, world, scheme, place, site, channels, keys, on_open):
+    def __init__(self, world, scheme, place, site, channels, keys, on_open, keepalive_s):
         self._world, self._site, self._on_open = world, site, on_open
         self.end, self.problem = None, None
 
@@ -211,8 +212,12 @@ class World:
 
     def start_gateway(self):
         self.scheduler = scheduler = Scheduler(self.config, splits=True, confirms=True, logged=True)
+        stated = None if self.config.link.source == "measured" else Modelled(self.config)
         logs = [Log(scheduler.cores, scheduler.ring, index) for index in range(len(self.consumers))]
-        self.uplink, self.sources = Uplink(scheduler, logs, None, Keys()), [Source() for _ in logs]
+        self.uplink, self.sources = (
+            Uplink(scheduler, logs, stated, Keys()),
+            [Source() for _ in logs],
+        )
         parts = zip(self.sources, logs, self.uplink.sinks, strict=True)
         routes = [Route(scheduler, index, *each) for index, each in enumerate(parts)]
         self.loop = SlotLoop(scheduler, self.uplink, routes)

@@ -1,10 +1,15 @@
 """Whom a real receiver admits, and what both ends say of those that it does not."""
 
+import resource
 import shutil
 import signal
+import socket
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import tomli_w
+import zmq
 from zmq.auth import load_certificate
 
 from gateway.ports.keys import write_pair
@@ -125,3 +130,39 @@ def test_beyond_loopback_it_needs_keys(site, name, key):
     result = command("check" if name == "run" else name, gateway.file)
     assert (result.returncode, f"uplink.{key}" in result.stderr) == (2, True)
     assert "plaintext = true under [uplink]" in result.stderr
+
+
+def test_a_consumer_that_binds_its_path_by_another_name_is_served(site):
+    gateway = site({"egress": ">ipc://out"}, uplink=uplink())
+    (gateway.folder / "alias").symlink_to(gateway.folder)
+    consumer = gateway.client(zmq.PULL, f">ipc://{gateway.folder}/alias/out", {})
+    FarEnd(gateway)
+    gateway.start().producer().send(b"here")
+    assert consumer.recv() == b"here"
+
+
+def test_a_crowd_at_the_uplink_leaves_descriptors_for_consumers(site):
+    gateway = site(uplink=uplink())
+    far_end, port = FarEnd(gateway), int(gateway.keys["uplink"]["endpoint"].rpartition(":")[2])
+    resource.prlimit(far_end.process.pid, resource.RLIMIT_NOFILE, (128, 128))
+    with ExitStack() as stack:
+        for _ in range(200):
+            stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+        wait_for(lambda: "raise the limit on open files" in far_end.log)
+        consumer = gateway.consumer()
+        wait_for(lambda: far_end.scrape()("peers"))
+    gateway.start().producer().send(b"here")
+    assert consumer.recv() == b"here"
+
+
+def test_each_class_holds_its_own_tcp_connection_open(site):
+    gateway = site({}, {}, uplink=uplink(keepalive_s=7))
+    FarEnd(gateway)
+    gateway.start().await_metric("uplink_connected", 1)
+    port = f":{int(gateway.keys['uplink']['endpoint'].rpartition(':')[2]):04X}"
+
+    def probed():  # the kernel's timer 2 is keepalive
+        rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines())
+        return sum(row[2].endswith(port) and row[5].startswith("02") for row in rows)
+
+    wait_for(lambda: probed() == 2)

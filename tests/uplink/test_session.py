@@ -90,6 +90,33 @@ def test_what_is_reported_is_what_the_consumer_saw(world, trip_ms, loss):
     assert (report.violation_rate > 0.05) == (report.missed_fraction > 0.05) == (trip_ms > 40)
 
 
+@pytest.mark.parametrize(
+    ("link", "mbps"), [({"rate_mbps": 50}, 2), ({"rate_pps": 5_000}, 2), ({"rate_mbps": 1}, 1)]
+)
+def test_the_lower_of_a_stated_rate_and_the_real_one_holds(world, link, mbps):
+    world = world(ALARM, BULK, mbps=2, link={"source": "fixed", **link})
+    world.run(3, load(world))
+    before = sum(len(each) for consumer in world.consumers for each in consumer.packets)
+    world.run(5, load(world))
+    after = sum(len(each) for consumer in world.consumers for each in consumer.packets)
+    assert 0.75 < (after - before) * 8e-6 / 5 / mbps < 1.02
+    assert alarm_delays_ms(world)[300:].max() < 100
+
+
+def test_a_class_of_one_packet_finishes_the_one_that_it_had_begun(world):
+    world = world({"when_full": "drop_oldest", "buffer_packets": 1}, mbps=2, trip_ms=400)
+    first = world.offer(0, bytes(100_000))
+    while not world.scheduler.report()[0].sent:
+        world.run(0.01)
+    world.offer(0, bytes(100_001))
+    world.run(0.01)
+    world.reset()
+    world.run(0.5, lambda: world.offer(0, bytes(100_002)))
+    world.run(3)
+    assert world.consumers[0].packets[0] == first
+    assert not world.scheduler.report()[0].queued
+
+
 def test_an_outage_shows_as_it_happens_and_what_expired_in_it_is_not_sent(world):
     world = world(ALARM | {"expire_ms": 2_000}, BULK)
     world.run(1)
@@ -104,7 +131,7 @@ def test_an_outage_shows_as_it_happens_and_what_expired_in_it_is_not_sent(world)
     world.run(1)
     assert stale not in world.consumers[0].packets
     assert world.consumers[1].packets == [kept]
-    assert world.scheduler.report()[0].missed == 1
+    assert world.scheduler.report()[0].missed == world.scheduler.report()[0].lapsed == 1
 
 
 def test_copies_are_sent_against_loss_and_only_then(world):

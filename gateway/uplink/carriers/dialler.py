@@ -36,10 +36,12 @@ class Dialler:
         channels: int,
         keys: Keys | None,
         on_open: OnOpen,
+        keepalive_s: float = 25,
     ) -> None:
         if channels > MAX_CHANNELS or (scheme == "quic" and isinstance(place, Path)):
             raise ValueError(f"{scheme} cannot carry {channels} classes to {place}")
         self._scheme, self._place, self.on_open = scheme, place, on_open
+        self._keepalive_s = keepalive_s
         self._identity = site, channels, keys
         self._addresses = None if isinstance(place, Path) else Addresses(place)
         self.reactor = Reactor()
@@ -142,7 +144,7 @@ class Dialler:
         handshake = Visitor(*self._identity)
         try:
             if self._scheme == "tcp" or isinstance(place, Path):
-                self._tries.append(DialledTcp(self, handshake, place, now_ns))
+                self._tries.append(DialledTcp(self, handshake, place, self._keepalive_s, now_ns))
             # QUIC repeats its first datagram by itself, and a second try would fill a slow link.
             elif all(link.peer != str(place) for link in self._tries):
                 self._tries.append(DialledQuic(self, handshake, place, now_ns))

@@ -1,6 +1,7 @@
 """The gateway's end of a connection over TCP, or over a Unix socket."""
 
 import contextlib
+import math
 import socket
 from pathlib import Path
 
@@ -17,11 +18,17 @@ from gateway.uplink.carriers.tcp_pipe import Pipe
 from gateway.uplink.carriers.tls import client_context
 
 _MARK_GAP_NS = 4_000_000
+_PROBE_SECONDS = 5
 
 
 class DialledTcp(TcpLink):
     def __init__(
-        self, owner: Owner, handshake: Handshake, place: HostPort | Path, now_ns: int
+        self,
+        owner: Owner,
+        handshake: Handshake,
+        place: HostPort | Path,
+        keepalive_s: float,
+        now_ns: int,
     ) -> None:
         """Raises `OSError`."""
         super().__init__(owner, handshake, str(place), now_ns)
@@ -31,6 +38,8 @@ class DialledTcp(TcpLink):
             for channel in range(handshake.channels + 1):
                 on_event = self._on_class if channel else self._on_control
                 made = _connecting(place)
+                if channel and not isinstance(place, Path):
+                    _keep_alive(made, keepalive_s)
                 self._pipes[channel] = Pipe(self._reactor, made, client_context(), on_event)
         except OSError:
             self._release(None, now_ns)
@@ -90,6 +99,17 @@ class DialledTcp(TcpLink):
     def _release(self, farewell: Problem | None, now_ns: int) -> None:
         self._reactor.cancel(self._send)
         super()._release(farewell, now_ns)
+
+
+def _keep_alive(made: socket.socket, seconds: float) -> None:
+    """The session checks only control's pipe, and a NAT forgets each of the others by itself."""
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in [
+        (socket.TCP_KEEPIDLE, math.ceil(seconds)),
+        (socket.TCP_KEEPINTVL, _PROBE_SECONDS),
+        (socket.TCP_USER_TIMEOUT, round(1000 * (seconds + 3 * _PROBE_SECONDS))),
+    ]:
+        made.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
 def _connecting(place: HostPort | Path) -> socket.socket:

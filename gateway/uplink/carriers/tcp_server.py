@@ -2,7 +2,9 @@
 
 import errno
 import functools
+import logging
 import os
+import resource
 import socket
 import ssl
 from pathlib import Path
@@ -20,6 +22,9 @@ from gateway.uplink.carriers.tcp_link import MARK, TcpLink, ip_bytes
 from gateway.uplink.carriers.tcp_pipe import Pipe
 from gateway.uplink.carriers.tls import server_context
 
+log = logging.getLogger(__name__)
+
+_RESERVED_FILES, _QUIET_NS = 32, 60_000_000_000
 _MAX_ACCEPTS, _BACKLOG = 16, 4096
 _PAUSE_NS = 100_000_000
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -90,6 +95,7 @@ class TcpServer:
         else:
             self._socket = bound(place, socket.SOCK_STREAM)
         self._socket.listen(_BACKLOG)
+        self._quiet_until_ns = 0
         self._resume(0)
 
     def close(self) -> None:
@@ -106,12 +112,23 @@ class TcpServer:
                 if error.errno in _EXHAUSTED and not self._lobby.evict(now_ns):
                     self._pause(now_ns)
                 return
-            if not self._lobby.make_room(now_ns):
+            if self._is_last(made, now_ns) or not self._lobby.make_room(now_ns):
                 made.close()
                 continue
             made.setblocking(False)
             peer = str(self._place) if isinstance(self._place, Path) else describe(address)
             self._lobby.enter(_Accepted(self._lobby, made, self._context, peer, now_ns), now_ns)
+
+    def _is_last(self, made: socket.socket, now_ns: int) -> bool:
+        """The last descriptors are kept for ZeroMQ, which aborts if it cannot accept a consumer."""
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        if made.fileno() < limit - max(_RESERVED_FILES, limit // 8):
+            return False
+        if now_ns >= self._quiet_until_ns:
+            self._quiet_until_ns = now_ns + _QUIET_NS
+            log.warning("%s: new sites are turned away; raise the limit on open files", self._place)
+        self._lobby.evict(now_ns)
+        return True
 
     def _pause(self, now_ns: int) -> None:
         """The socket stays readable while nothing can be accepted, and the loop would spin."""
