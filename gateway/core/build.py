@@ -26,7 +26,7 @@ def allocate(
     cores["queues"]["held_ns"] = NEVER
     configure(cores, config)
     set_rule(cores, Rule.STRICT)
-    return cores, np.zeros((count, lengths.sum()), PACKET if logged else ARRIVAL)
+    return cores, np.zeros((count, lengths.sum()), PACKET if logged or confirms else ARRIVAL)
 
 
 def ring_length(each: ClassConfig, confirms: bool) -> int:

@@ -286,7 +286,7 @@ def _append(core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, ga
         own = sizes[done:]
         for index in range(len(run)):
             run[index].arrived_ns = first_ns + (done + index) * gap_ns
-            run[index].size, run[index].missed = own[index], False  # whole records are quicker
+            run[index].size = own[index]
             size += own[index]
             units += _cost(counts_bytes, overhead, own[index])
         done += len(run)

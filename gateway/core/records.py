@@ -62,10 +62,18 @@ def _record(**fields: Any) -> np.dtype[np.void]:
     return np.dtype(list(fields.items()), align=True)
 
 
-# All that the core knows of a packet. `missed` is kept only while it is in flight.
-ARRIVAL = _record(arrived_ns="i8", size="i4", missed="i4")
-# The same in a log's ring, with where its bytes are. A simulation is a tenth quicker without those.
+# A packet in a log's ring. `missed` is kept only in flight; `frames` and `start` place its bytes.
 PACKET = _record(arrived_ns="i8", size="i4", missed="?", frames="i2", start="i8")
+# One in a ring with no log, which is a tenth quicker. None is ever in flight there, so `missed` is
+# never written, and needs no room of its own.
+ARRIVAL = np.dtype(
+    {
+        "names": ["arrived_ns", "size", "missed"],
+        "formats": ["i8", "i8", "?"],
+        "offsets": [0, 8, 15],
+    },
+    align=True,
+)
 
 SETTINGS = _record(
     buffer_packets="i8",
