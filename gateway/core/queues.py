@@ -270,7 +270,10 @@ def _can_evict_for(ring: Ring, queue: Queue, size: int) -> bool:
     settings = queue.settings
     if settings.when_full != WhenFull.DROP_OLDEST or not queue.offset:
         return bool(settings.when_full == WhenFull.DROP_OLDEST and queue.packets > 0)
-    return bool(queue.packets > 1 and ring[place(queue, 0)].size + size <= settings.buffer_bytes)
+    fits = (
+        settings.buffer_packets > 1 and ring[place(queue, 0)].size + size <= settings.buffer_bytes
+    )
+    return bool(queue.packets > 1 and fits)
 
 
 @kernel
@@ -322,7 +325,7 @@ def _append(core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, ga
         own = sizes[done:]
         for index in range(len(run)):
             run[index].arrived_ns = first_ns + (done + index) * gap_ns
-            run[index].size, run[index].missed = own[index], False  # whole records are quicker
+            run[index].size = own[index]
             size += own[index]
             units += _cost(counts_bytes, overhead, own[index])
         done += len(run)

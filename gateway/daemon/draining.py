@@ -67,6 +67,8 @@ def _save(loop: SlotLoop, storage: Storage, interrupted: set[Route], lost_before
         waiting = each.queued + each.unconfirmed
         unsaved = unread + (0 if is_saved else min(waiting, kept.tail - kept.safe))
         left, saved = left + unsaved, saved + waiting + unread - unsaved
+        if each.lapsed:
+            log.warning("class %r: %d sent packets were lost in outages", each.name, each.lapsed)
         log.log(
             logging.WARNING if unsaved else logging.INFO,
             "class %r: received %d, sent %d, dropped %d; saved %d queued and %d unacknowledged%s",
