@@ -69,6 +69,14 @@ def status_view(status: dict[str, Any]) -> "Group":
             verdict = "kept" if each["keeps_budget"] else "NOT KEPT"
             guarded = f"; {_standing(each)}" if status["guard"] else ""
             lines.append(f"budget   {each['name']}: {verdict}{guarded}")
+        if each["consumer_hung"]:
+            lines.append(
+                f"consumer {each['name']}: HUNG, with packets that it has not acknowledged"
+            )
+    if handed := [each["name"] for each in status["classes"] if not each["acknowledged"]]:
+        lines.append(
+            f"sent     means handed over, with no acknowledgement, for {', '.join(handed)}"
+        )
     return Group(*lines, "", class_table(status["classes"]))
 
 

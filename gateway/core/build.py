@@ -48,7 +48,9 @@ def allocate(
     cores["queues"]["held_ns"] = NEVER
     configure(cores, config)
     set_rule(cores, Rule.STRICT)
-    return cores, np.zeros((count, lengths.sum()), PACKET if logged or confirming.any() else ARRIVAL)
+    return cores, np.zeros(
+        (count, lengths.sum()), PACKET if logged or confirming.any() else ARRIVAL
+    )
 
 
 def ring_length(each: ClassConfig, confirms: bool, logged: bool) -> int:

@@ -22,8 +22,10 @@ def recall(core: Core, ring: Ring, queue: Queue, packets: Records, now_ns: int) 
     """Bring the first packets that are behind into the ring, as far as it has room."""
     if queue.flying + queue.gap + queue.packets + len(packets) > queue.mask:
         close_gap(ring, queue)
+    most = min(queue.ring_packets, queue.settings.buffer_packets)
+    most_bytes = queue.settings.buffer_bytes
     for count in range(len(packets)):
-        if not has_window(queue) or queue.packets >= queue.ring_packets or not queue.behind:
+        if not (has_window(queue) and queue.packets < most and queue.bytes < most_bytes):
             return count
         size, time_ns = packets[count].size, min(packets[count].arrived_ns, now_ns)
         if queue.packets + queue.flying:  # whatever the clock did, ages only fall towards the tail

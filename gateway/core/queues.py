@@ -43,7 +43,7 @@ def admit(
     were then evicted from the head. `kept` marks those received that joined the queue.
     """
     settings = queue.settings
-    is_past_ring = queue.packets + len(sizes) > queue.ring_packets and _all_fit(queue, sizes)
+    is_past_ring = queue.packets + len(sizes) > queue.ring_packets < settings.buffer_packets
     queue.spills = queue.behind > 0 or (queue.paged and (is_past_ring or not has_window(queue)))
     if _all_fit(queue, sizes):
         _join(core, ring, queue, sizes, first_ns, gap_ns)

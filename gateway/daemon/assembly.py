@@ -41,7 +41,8 @@ class Daemon:
         except PolicyError as error:
             log.warning("only rules can run: %s", error)
         self.selector, far = Selector(folder), bool(config.uplink)
-        self.scheduler = Scheduler(config, Rule.STRICT, splits=far, confirms=far, logged=True)
+        confirms = [far or each.framing_out == "acknowledged" for each in config.classes]
+        self.scheduler = Scheduler(config, Rule.STRICT, splits=far, confirms=confirms, logged=True)
         try:
             self.scheduler.use(self.selector.restore(config))
         except PolicyError as error:

@@ -63,6 +63,7 @@ def _save(loop: SlotLoop, storage: Storage, interrupted: set[Route], lost_before
     for route, kept in zip(loop.routes, storage.logs, strict=True):
         kept.open_wide()
         unread, is_saved = route.take_rest(), kept.close()
+        route.source.confirm(kept.safe)
         each = loop.scheduler.report()[route.index]
         waiting = each.queued + each.unconfirmed
         unsaved = unread + (0 if is_saved else min(waiting, kept.tail - kept.safe))

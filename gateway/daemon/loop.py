@@ -75,17 +75,15 @@ class SlotLoop:
             now_ns = self._catch_up() if scheduler.slot_at(now_ns) > number else now_ns
             number = scheduler.slot_at(now_ns)
         self.lateness.add(now_ns - (scheduler.slot_end_ns or now_ns))
+        for route in self.routes:
+            route.tend(now_ns)
         if ended >= 0:
             blocked = sum(route.paused << route.index for route in self.routes)
             self.history.add(ended, *link.end_slot(now_ns), blocked)
-        for route in self.routes:
-            route.log.tend(now_ns)
         link.start_slot(number, now_ns)
         scheduler.start_slot(now_ns, link.capacity, link.allowance)
         if scheduler.inference_ns is not None:
             self.inference.add(scheduler.inference_ns)
-        for route in self.routes:  # packets may have expired, or the disk caught up
-            route.paused = False
 
     def _send(self) -> None:
         """Carry out the plan, and plan again for as long as sinks refuse their share."""
@@ -121,7 +119,8 @@ class SlotLoop:
                 sources.append(route.source.descriptor)
             elif not route.paused:
                 timeout_ns = 0
-            if route.refused and route.sink.descriptor is not None and scheduler.has_capacity:
+            awaited = route.log.confirms or (route.refused and scheduler.has_capacity)
+            if awaited and route.sink.descriptor is not None:
                 urgent.append(route.sink.descriptor)
         # When no arrival can be sent early, being woken by each one would only burn the processor.
         if timeout_ns > 0 and not scheduler.can_send_early and not scheduler.is_empty:
@@ -132,8 +131,10 @@ class SlotLoop:
     def _has_sink_recovered(self, ready: list[int]) -> bool:
         found = False
         for route in self.routes:
-            if route.refused and route.sink.descriptor in ready:
-                found |= route.sink.is_ready()  # asking clears the signal, so each is asked
+            if (route.refused or route.log.confirms) and route.sink.descriptor in ready:
+                found |= (
+                    route.sink.is_ready() and route.refused
+                )  # asking clears the signal, so each is asked
         return found
 
     def _catch_up(self) -> int:

@@ -41,16 +41,28 @@ class Route:
             scheduler.reject(index, source.refusal[0], 1, source.refusal[1])
         elif not len(sizes) and not self.is_behind:
             return
-        if self._sends_early and (early := scheduler.passable(index, sizes, now_ns)):
-            if not self.log.confirms or self.sink.is_ready():
-                passed = self.sink.send(self._numbered(arrivals, early))
+        # A sink that confirms may rewind the log as it is asked, so that comes first.
+        may_pass = self._sends_early and (not self.log.confirms or self.sink.is_ready())
+        if may_pass and (early := scheduler.passable(index, sizes, now_ns)):
+            passed = self.sink.send(self._numbered(arrivals, early))
             self.refused |= passed < early
-        received, _, _, kept = scheduler.admit(index, sizes, now_ns, passed, source.more)
+        received, dropped, _, kept = scheduler.admit(index, sizes, now_ns, passed, source.more)
         if received or self.log.confirms:
             self.log.append(arrivals, passed, kept, now_ns)
         self.paused = passed + received < len(sizes)
         self.is_behind = self.paused or (self.is_behind and source.more)
         source.take(passed + received, self.is_behind)
+        if source.acknowledges:
+            source.account(dropped, self.log.tail)
+
+    def tend(self, now_ns: int) -> None:
+        """Between two slots, in which packets may have expired, or the disk caught up."""
+        self.paused = False
+        if self.log.confirms:
+            self.sink.is_ready()
+        self.log.tend(now_ns)
+        if self.source.acknowledges:
+            self.source.confirm(self.log.safe)
 
     def _numbered(self, arrivals: Packets, count: int) -> Packets:
         """The first arrivals, under the numbers that the log will give them if it keeps them."""
@@ -90,6 +102,7 @@ class Route:
             if self.paused and time.monotonic() > until - _REST_SECONDS / 2:
                 lost += (count := len(source.read(NEVER, NEVER).records))
                 source.take(count, False)
+                lost *= not source.acknowledges  # its producer still has them
             elif not source.more and not source.has_producers:
                 break
             elif self.paused or not source.more:

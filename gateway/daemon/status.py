@@ -15,6 +15,8 @@ def describe(daemon: Daemon) -> dict[str, Any]:
     config, scheduler, choice = daemon.config, daemon.scheduler, daemon.selector.choice
     policy, cores = scheduler.in_service, scheduler.snapshot()
     capacity, link = int(cores["capacity"][0]), daemon.loop.link.describe()
+    own = [each.framing_out == "acknowledged" for each in config.classes]
+    acknowledged = link.get("acknowledged", own)
     return {
         "state": "draining" if daemon.draining else "running",
         "pid": os.getpid(),
@@ -46,8 +48,16 @@ def describe(daemon: Daemon) -> dict[str, Any]:
             "strays": daemon.storage.strays,
         },
         "classes": [
-            asdict(each) | _standing(queue)
-            for each, queue in zip(summarise(config, cores), cores["queues"][0], strict=False)
+            asdict(each)
+            | _standing(queue)
+            | {"consumer_hung": route.sink.is_hung, "acknowledged": is_acknowledged}
+            for each, queue, route, is_acknowledged in zip(
+                summarise(config, cores),
+                cores["queues"][0],
+                daemon.loop.routes,
+                acknowledged,
+                strict=False,
+            )
         ],
     }
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import zmq
 
-from gateway.config import Config
+from gateway.config import ClassConfig, Config
 from gateway.config.addresses import Endpoint
 from gateway.config.links import MeasuredLink, ReportedLink
 from gateway.daemon.loop import SlotLoop
@@ -12,9 +12,11 @@ from gateway.daemon.route import Route
 from gateway.links.live import LiveLink, Modelled
 from gateway.links.reported import Reported
 from gateway.ports import sizing
+from gateway.ports.acknowledged_egress import AcknowledgedEgress, Share, open_egress
+from gateway.ports.acknowledged_ingress import AcknowledgedIngress
 from gateway.ports.egress import Egress
 from gateway.ports.ingress import Ingress
-from gateway.ports.interfaces import Sink
+from gateway.ports.interfaces import Sink, Source
 from gateway.ports.monitor import Monitor
 from gateway.scheduler.scheduler import Scheduler
 from gateway.store.log import Log
@@ -27,14 +29,14 @@ def build_loop(scheduler: Scheduler, logs: Sequence[Log], monitor: Monitor) -> S
     stated = None if isinstance(config.link, MeasuredLink) else _stated_link(config, monitor)
     link: LiveLink
     if stated and not config.uplink:
-        link, sinks = stated, _egresses(config, monitor, stated.peak)
+        link, sinks = stated, _egresses(config, logs, monitor, stated.peak)
     else:
         from gateway.uplink.link import Uplink  # slow to load, so only where it is used
 
         link = uplink = Uplink(scheduler, list(logs), stated, monitor.keys)
         sinks = uplink.sinks
     routes = [
-        Route(scheduler, index, Ingress(config, each, monitor), logs[index], sinks[index])
+        Route(scheduler, index, _source(config, each, monitor), logs[index], sinks[index])
         for index, each in enumerate(config.classes)
     ]
     return SlotLoop(scheduler, link, routes)
@@ -48,12 +50,20 @@ def _stated_link(config: Config, monitor: Monitor) -> LiveLink:
     return Modelled(config)
 
 
-def _egresses(config: Config, monitor: Monitor, peak_capacity: float) -> list[Sink]:
-    """One for each class, which may share it with others."""
-    opened: dict[Endpoint | None, Sink] = {}
-    for each in config.classes:
-        if each.egress and each.egress not in opened:
-            mark = sizing.send_mark(config, each, peak_capacity)
-            socket = monitor.create(zmq.PUSH, each.egress, mark).socket
-            opened[each.egress] = Egress(socket, each.framing_out)
-    return [opened[each.egress] for each in config.classes]
+def _source(config: Config, each: ClassConfig, monitor: Monitor) -> Source:
+    kind = AcknowledgedIngress if each.framing == "acknowledged" else Ingress
+    return kind(config, each, monitor)
+
+
+def _egresses(config: Config, logs: Sequence[Log], monitor: Monitor, peak: float) -> list[Sink]:
+    """One for each class, which may share its socket with others."""
+    opened: dict[Endpoint | None, Egress | AcknowledgedEgress] = {}
+    sinks: list[Sink] = []
+    for each, log in zip(config.classes, logs, strict=True):
+        if each.egress not in opened:
+            opened[each.egress] = open_egress(each, monitor, sizing.send_mark(config, each, peak))[
+                0
+            ]
+        egress = opened[each.egress]
+        sinks.append(Share(egress, log) if isinstance(egress, AcknowledgedEgress) else egress)
+    return sinks

@@ -1,4 +1,4 @@
-"""A producer and a consumer for Python programs, on classes whose framing is `batch`.
+"""A producer and a consumer for Python programs, on classes framed `batch` or `acknowledged`.
 
 They load neither numba nor onnxruntime. Any ZeroMQ client can do the same: see docs/wire.md.
 """
@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self, get_args
 
 import zmq
 
@@ -24,12 +24,16 @@ from gateway.config.addresses import Endpoint, HostPort
 from gateway.ports.connection import Connection, queued_bytes
 from gateway.ports.keys import Keys, read_key
 from gateway.ports.names import look_up
+from gateway.ports.receipts import LEASE
+from gateway.ports.safety import Unsafe
 
+Framing = Literal["batch", "acknowledged"]
 KeyFiles = tuple[str | PathLike[str], str | PathLike[str]]
 
 _MAX_BATCH_BYTES = 8 << 20  # half of what a gateway accepts
 _MARK = 64
 _GLANCE_MS = 50
+_RECEIPTS_MS, _PARTING_MS = 5, 500
 _NOT_TAKEN = "the gateway did not take every packet, so some may be lost"
 _OPENED = zmq.EVENT_CONNECTED | zmq.EVENT_ACCEPTED
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
@@ -69,7 +73,10 @@ def _choose_address(peer: Endpoint) -> tuple[str, bool]:
 
 
 class _Client:
-    def __init__(self, kind: int, endpoint: str, keys: KeyFiles | None) -> None:
+    def __init__(self, kind: int, endpoint: str, keys: KeyFiles | None, framing: Framing) -> None:
+        if framing not in get_args(Framing):
+            raise ValueError('framing should be "batch" or "acknowledged", as the class has it')
+        self._acknowledges = framing == "acknowledged"
         peer, secure = Endpoint.parse(endpoint).peer(), None
         if keys:
             secret = read_key(Path(keys[0]), secret=True)
@@ -77,9 +84,13 @@ class _Client:
             if not peer.connects:
                 raise ValueError("keys are for an endpoint that the gateway binds")
         self._context = zmq.Context()
-        self._socket = socket = self._context.socket(kind)
+        self._socket = socket = self._context.socket(zmq.DEALER if self._acknowledges else kind)
+        if self._acknowledges:  # nothing is kept for a connection that is not there
+            socket.immediate, socket.probe_router = kind == zmq.PUSH, kind == zmq.PULL
         address, socket.ipv6 = _choose_address(peer)
         socket.hwm, socket.linger = _MARK, 0
+        if self._acknowledges and kind == zmq.PULL:  # a dropped acknowledgement might be the last
+            socket.sndhwm = 0
         if secure:
             secure.visit(socket, secure.server)
         # After a refusal ZeroMQ drops what it holds, and says nothing. A stranger's does no harm.
@@ -89,6 +100,7 @@ class _Client:
         self._monitor.rcvhwm = 0  # ZeroMQ's thread would wait for a full monitor
         self._monitor.connect("inproc://monitor")
         self._has_met = self._is_refused = False
+        self._connections = 0
         self._peer, self._descriptors = peer, set[int]()
         (socket.connect if peer.connects else socket.bind)(address)
 
@@ -115,11 +127,12 @@ class _Client:
                 self._descriptors.discard(descriptor)
                 wait_ms = 0
             else:
+                self._connections += 1
                 self._has_met, self._is_refused = True, self._is_refused or bool(event & _REFUSED)
         if self._is_refused:
             raise ConnectionError(
                 "the gateway refused this client, and anything sent is lost: check its keys, "
-                "which only an endpoint beyond loopback takes"
+                "which only an endpoint beyond loopback takes, and its framing"
             )
 
 
@@ -137,10 +150,12 @@ class Producer(_Client):
         max_bytes: int = 64 << 10,
         max_age_ms: float = 1.0,
         keys: KeyFiles | None = None,
+        framing: Framing = "batch",
     ) -> None:
         if not 0 < max_bytes <= _MAX_BATCH_BYTES or not 0 <= max_age_ms <= 86_400_000:
             raise ValueError("max_bytes should be from 1 to 8 MiB, and max_age_ms up to a day")
-        super().__init__(zmq.PUSH, endpoint, keys)
+        super().__init__(zmq.PUSH, endpoint, keys, framing)
+        self._unsafe, self._served = Unsafe(self._socket) if self._acknowledges else None, 0
         self._max_bytes, self._max_age = max_bytes, max_age_ms / 1000
         self._batch: list[bytes] = []
         self._size, self._due, self._closed = 0, math.inf, False
@@ -159,7 +174,7 @@ class Producer(_Client):
             if size > self._max_bytes or not self._batch:
                 self._flush()
                 size, self._due = len(payload) + 4, time.monotonic() + self._max_age
-                self._started.notify()
+                self._started.notify_all()
             self._batch.append(payload)
             self._size = size
 
@@ -172,6 +187,35 @@ class Producer(_Client):
         with self._lock:
             self._flush()
 
+    @property
+    def safe(self) -> int:
+        """Under the acknowledged framing: how many packets, from the first, need no more keeping.
+
+        They are on the gateway's disk or delivered, but for the `dropped`.
+        """
+        return self._require_receipts().settled
+
+    @property
+    def dropped(self) -> int:
+        """Those that the gateway turned away: oversize, or met by a full `drop_newest` queue."""
+        return self._require_receipts().dropped
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Wait until every packet so far is `safe`. Raises `TimeoutError`."""
+        unsafe, until = (
+            self._require_receipts(),
+            time.monotonic() + (math.inf if timeout is None else timeout),
+        )
+        with self._lock:
+            wanted = unsafe.offered + len(self._batch)
+            self._due = 0 if self._batch else self._due
+            self._started.notify_all()
+            while unsafe.settled < wanted:
+                if self._closed or time.monotonic() > until:
+                    raise TimeoutError(f"{wanted - unsafe.settled:,} packets are not yet safe")
+                self._check_welcome()
+                self._started.wait(_RECEIPTS_MS / 1000)
+
     def close(self, timeout: float = 5.0) -> None:
         """Send what is left. Raises `TimeoutError` if the gateway has not taken it all in time."""
         self._give_up = time.monotonic() + timeout  # which also frees any thread that is waiting
@@ -180,12 +224,36 @@ class Producer(_Client):
                 return
             try:
                 self._flush()
-                if self._has_sent:
+                if self._unsafe:
+                    self._await_safety(self._unsafe)
+                elif self._has_sent:
                     self._part()
             finally:
                 self._release(0)
                 self._batch, self._closed = [], True
-                self._started.notify()
+                self._started.notify_all()
+
+    def _require_receipts(self) -> Unsafe:
+        if not self._unsafe:
+            raise ValueError('a producer is told only under framing="acknowledged"')
+        return self._unsafe
+
+    def _exchange(self, unsafe: Unsafe) -> None:
+        self._check_welcome()
+        if self._connections != self._served:
+            self._served = self._connections
+            unsafe.start_over()
+        unsafe.exchange()
+
+    def _await_safety(self, unsafe: Unsafe) -> None:
+        self._exchange(unsafe)
+        while unsafe.settled < unsafe.offered:
+            if time.monotonic() > self._give_up:
+                raise TimeoutError(
+                    f"the last {unsafe.offered - unsafe.settled:,} packets are not safe"
+                )
+            self._socket.poll(_RECEIPTS_MS)
+            self._exchange(unsafe)
 
     def _part(self) -> None:
         """ZeroMQ lingers only until the kernel has everything, and there it is not yet safe.
@@ -219,22 +287,33 @@ class Producer(_Client):
         while self._batch and not self._offer():
             if time.monotonic() > self._give_up:
                 raise TimeoutError(_NOT_TAKEN)
-            self._socket.poll(_GLANCE_MS, zmq.POLLOUT)
+            self._socket.poll(
+                *((_RECEIPTS_MS, zmq.POLLIN) if self._unsafe else (_GLANCE_MS, zmq.POLLOUT))
+            )
 
     def _offer(self) -> bool:
-        self._check_welcome()
-        try:
-            self._socket.send(pack(self._batch), zmq.DONTWAIT)
-        except zmq.Again:
-            return False
+        if self._unsafe:
+            self._exchange(self._unsafe)
+            if not self._unsafe.add(len(self._batch), pack(self._batch)):
+                return False
+        else:
+            self._check_welcome()
+            try:
+                self._socket.send(pack(self._batch), zmq.DONTWAIT)
+            except zmq.Again:
+                return False
         self._batch, self._size, self._due, self._has_sent = [], 0, math.inf, True
         return True
 
     def _send_by_age(self) -> None:
         with self._lock, contextlib.suppress(ConnectionError):  # the next call will raise it too
             while not self._closed:
-                if (wait := self._due - time.monotonic()) > 0:
-                    self._started.wait(wait if self._batch else None)
+                wait = self._due - time.monotonic()
+                if (unsafe := self._unsafe) and unsafe.settled < unsafe.offered:
+                    self._exchange(unsafe)
+                    wait = min(wait, _RECEIPTS_MS / 1000)
+                if wait > 0:
+                    self._started.wait(wait if wait < math.inf else None)
                 elif not self._offer():
                     self._due = time.monotonic() + max(self._max_age, 0.001)
 
@@ -242,8 +321,11 @@ class Producer(_Client):
 class Consumer(_Client):
     """Takes packets from a class's `egress`, for one thread. Its arguments are a `Producer`'s."""
 
-    def __init__(self, endpoint: str, *, keys: KeyFiles | None = None) -> None:
-        super().__init__(zmq.PULL, endpoint, keys)
+    def __init__(
+        self, endpoint: str, *, keys: KeyFiles | None = None, framing: Framing = "batch"
+    ) -> None:
+        super().__init__(zmq.PULL, endpoint, keys, framing)
+        self._lease = self._received = self._acknowledged = 0
         self.site: str | None = None  # that the last packet came from, under `site_frame`
         self._unread: deque[bytes] = deque()
         self._is_probing = False
@@ -260,15 +342,38 @@ class Consumer(_Client):
             rest, self._unread = list(self._unread), deque()
             return rest
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while (frames := self._next_message(deadline)) == [b""] and self._acknowledges:
+            pass  # the gateway only wanted to know whether anyone is here
+        if frames is None:
+            raise TimeoutError(f"no packet within {timeout:g} s")
+        packets = unpack(frames.pop())
+        if self._acknowledges:
+            lease, first = LEASE.unpack(frames.pop())
+            self._acknowledged = self._acknowledged if lease == self._lease else 0
+            self._lease, self._received = lease, first + len(packets)
+        self.site = frames[0].decode(errors="replace") if frames else None
+        return packets
+
+    def acknowledge(self) -> None:
+        """Under the acknowledged framing: every packet returned so far has been dealt with."""
+        if not self._acknowledges:
+            raise ValueError('a consumer acknowledges only under framing="acknowledged"')
+        if (count := self._received - len(self._unread)) > self._acknowledged:
+            with contextlib.suppress(zmq.Again):  # the gateway has gone, and will send them again
+                self._socket.send(LEASE.pack(self._lease, count), zmq.DONTWAIT)
+                self._acknowledged = count
+
+    def close(self) -> None:
+        self._release(_PARTING_MS if self._acknowledges else 0)
+
+    def _next_message(self, deadline: float) -> list[bytes] | None:
         while not self._socket.poll(math.ceil(1000 * min(1, max(0, deadline - time.monotonic())))):
             self._probe(True)
             if time.monotonic() >= deadline:
-                raise TimeoutError(f"no packet within {timeout:g} s")
+                return None
         if self._is_probing:
             self._probe(False)
-        *label, frame = self._socket.recv_multipart()
-        self.site = label[0].decode(errors="replace") if label else None
-        return unpack(frame)
+        return self._socket.recv_multipart()
 
     def _probe(self, probing: bool) -> None:
         """A consumer sends nothing, so only a probe shows that the gateway has given up on it.
@@ -283,7 +388,12 @@ class Consumer(_Client):
                     connection.keep_alive(probing)
 
     def __iter__(self) -> Iterator[bytes]:
+        """Under the acknowledged framing, asking for the next packet acknowledges the last."""
+        due = 0.0
         while True:
             while self._unread:
                 yield self._unread.popleft()
+                if self._acknowledges and (not self._unread or time.monotonic() > due):
+                    due = time.monotonic() + _RECEIPTS_MS / 1000
+                    self.acknowledge()
             self._unread.extend(self.receive_batch())

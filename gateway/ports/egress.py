@@ -32,6 +32,8 @@ _NO_LABEL = np.zeros(0, np.uint8)
 class Egress:
     """One or more classes may send through it."""
 
+    is_hung = False
+
     def __init__(self, socket: zmq.Socket[bytes], framing: Framing) -> None:
         self.socket = socket
         self.descriptor: int | None = socket.fileno()
@@ -48,6 +50,14 @@ class Egress:
     def is_ready(self) -> bool:
         """Asking also frees what was held for consumers that have left."""
         return bool(cast(int, self.socket.get(_EVENTS)) & _POLLOUT)
+
+
+def pack(packets: Packets) -> bytes:
+    """One batch of them all."""
+    records = packets.records
+    frame = np.empty(WORD * (1 + len(records)) + int(records["size"].sum()), np.uint8)
+    _pack(records, packets.data, packets.base, frame)
+    return frame.tobytes()
 
 
 @kernel
@@ -95,7 +105,7 @@ def _send_batches(
 ) -> int:
     message, sent = address(scratch, 0, scratch.nbytes), 0
     while sent < len(packets):
-        count, size = _batch_of(packets[sent:])
+        count, size = batch_of(packets[sent:])
         if libzmq.msg_init_size(message, size) < 0:
             break
         _pack(
@@ -110,7 +120,7 @@ def _send_batches(
 
 
 @kernel
-def _batch_of(packets: Records) -> tuple[int, int]:
+def batch_of(packets: Records) -> tuple[int, int]:
     """How many go in the next batch, and its size."""
     size = WORD
     for count in range(len(packets)):
@@ -128,8 +138,13 @@ def _pack(packets: Records, data: Bytes, base: int, frame: Bytes) -> None:
     for index in range(len(packets)):
         packet = packets[index]
         set_word(frame, WORD * (1 + index), packet.size)
-        if packet.start - base != start + length:  # neighbours are copied together
-            copy(frame, to, data, start, length)
-            to, start, length = to + length, packet.start - base, 0
-        length += packet.size
+        at = packet.start - base
+        # A multipart packet is here only if it was stored under another framing. It is joined up.
+        for _ in range(max(1, packet.frames)):
+            size = word_at(data, at) & ~MORE if packet.frames else packet.size
+            at += WORD if packet.frames else 0
+            if at != start + length:  # neighbours are copied together
+                copy(frame, to, data, start, length)
+                to, start, length = to + length, at, 0
+            at, length = at + size, length + size
     copy(frame, to, data, start, length)

@@ -15,12 +15,14 @@ log = logging.getLogger(__name__)
 
 
 class Ingress(Reader):
+    acknowledges = False
+
     def __init__(self, config: Config, each: ClassConfig, monitor: Monitor) -> None:
         self._settings, self._monitor = each, monitor
         self._peers = monitor.create(zmq.PULL, each.ingress, sizing.receive_mark(each.framing))
         self._limit = sizing.max_message_bytes(config, each.framing)
         self._explained: set[Drop] = set()
-        max_frames = 1 if each.framing_out == "batch" else MAX_FRAMES
+        max_frames = MAX_FRAMES if each.framing_out == "plain" else 1
         super().__init__(self._peers.socket, each.framing, self._limit, max_frames)
 
     def take(self, count: int, is_behind: bool = False) -> None:
@@ -28,6 +30,12 @@ class Ingress(Reader):
         self._peers.read_while_behind = self.messages if is_behind else None
         if self.refusal and self.refusal[0] not in self._explained:
             self._explain(*self.refusal)
+
+    def account(self, dropped: int, tail: int) -> None:
+        """A stock producer is told nothing."""
+
+    def confirm(self, safe: int) -> None:
+        """Likewise."""
 
     def send_away(self) -> None:
         self._monitor.send_away(self._peers)
@@ -47,8 +55,8 @@ class Ingress(Reader):
             cause = f"over the limit of {self._limit:,} (see max_packet_bytes)"
         elif self._settings.framing == "batch":
             cause = "not one frame holding a count, that many lengths, and their payloads"
-        elif self._settings.framing_out == "batch":
-            cause = "multipart, which a batch egress cannot carry"
+        elif self._settings.framing_out != "plain":
+            cause = "multipart, which only a plain egress can carry"
         else:
             cause = f"over {MAX_FRAMES:,} frames"
         log.warning(

@@ -39,7 +39,7 @@ class Monitor:
         self._zap.bind("inproc://zeromq.zap.01")
         self._most_peers = self._first_heap = 0
 
-    def create(self, kind: int, endpoint: Endpoint, mark: int) -> Peers:
+    def create(self, kind: int, endpoint: Endpoint, mark: int, is_egress: bool = False) -> Peers:
         """A socket under watch. It is bound or connected only once the monitor is on duty."""
         socket, number = self._sockets.create(kind, endpoint, mark), len(self.endpoints)
         socket.handshake_ivl = 1000 * _HANDSHAKE_SECONDS
@@ -52,7 +52,7 @@ class Monitor:
         reports.rcvhwm = 0  # ZeroMQ's thread would wait for a full monitor
         reports.connect(f"inproc://monitor{number}")
         self._reports.append(reports)
-        self.endpoints.append(Peers(endpoint, socket))
+        self.endpoints.append(Peers(endpoint, socket, is_egress))
         return self.endpoints[-1]
 
     def allow(self, keys: Keys) -> None:
@@ -72,7 +72,10 @@ class Monitor:
         while True:
             with self._lock:
                 found = [
-                    c for p in self.endpoints if p.are_consumers for c in p.connections.values()
+                    c
+                    for p in self.endpoints
+                    if p.socket_kind == zmq.PUSH
+                    for c in p.connections.values()
                 ]
                 in_a_row = in_a_row + 1 if all([each.has_taken_all() for each in found]) else 0  # noqa: C419
             if in_a_row > 2 or give_up():

@@ -38,9 +38,10 @@ class Peers:
     key is noted against each connection that has yet to be identified: nearly always just one.
     """
 
-    def __init__(self, endpoint: Endpoint, socket: zmq.Socket[bytes]) -> None:
-        self.endpoint, self.socket = endpoint, socket
-        self.are_producers, self.are_consumers = socket.type == zmq.PULL, socket.type == zmq.PUSH
+    def __init__(self, endpoint: Endpoint, socket: zmq.Socket[bytes], is_egress: bool) -> None:
+        self.endpoint, self.socket, self.socket_kind = endpoint, socket, socket.type
+        self.are_producers, self.are_consumers = socket.type == zmq.PULL, is_egress
+        self._acknowledge = socket.type == zmq.ROUTER  # so nothing is lost with a connection
         self.connections: dict[int, Connection] = {}
         self.ending: dict[Connection, float] = {}  # about to be closed, if not by the time given
         self.listener: Listener | None = None
@@ -107,7 +108,7 @@ class Peers:
             elif self.are_producers:
                 connection.guard_unread()
             elif not connection.is_cut and connection.has_vanished(now):
-                self.unsent_bytes += (unsent := connection.unsent_bytes)
+                self.unsent_bytes += (unsent := 0 if self._acknowledge else connection.unsent_bytes)
                 connection.cut()
                 self.warn("a peer has vanished, and at least %d bytes sent to it are lost", unsent)
 

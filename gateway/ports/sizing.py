@@ -48,7 +48,7 @@ def send_mark(config: Config, sender: ClassConfig, peak_capacity: float) -> int:
     Two slots' bursts, since ZeroMQ frees room only half a mark at a time. Any more would be a
     queue that nothing schedules.
     """
-    if sender.framing_out == "batch":
+    if sender.framing_out != "plain":
         return _LEAST_SEND_MARK
     buffered = sum(each.buffer_packets for each in config.classes if each.egress == sender.egress)
     burst = min(buffered, math.ceil(peak_capacity / (1 + config.link.overhead_bytes)))

@@ -114,7 +114,7 @@ class Log:
     def tidy(self, until_ns: int) -> None:
         """Give memory back. That takes the system a while, so it stops when time is up."""
         if len(self._segments[-1]) > SEGMENT_BYTES:  # a large packet's own
-            self._open_segment(0)
+            self._open_segment(0, self._origins[-1])
         if len(self._segments) > 1 or len(self._spare) > SPARE_SEGMENTS or self._touched:
             self._free()
             while self._spare[SPARE_SEGMENTS:] and time.monotonic_ns() < until_ns:

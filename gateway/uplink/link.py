@@ -38,6 +38,7 @@ _CONNECTED = Problem("reset", "the connection was lost")  # what to say if nothi
 
 class _Channel:
     descriptor: int | None = None  # the link's own says when to ask again
+    is_hung = False  # the far end's consumer is the receiver's to report
 
     def __init__(self, uplink: "Uplink", index: int) -> None:
         self._uplink, self._index = uplink, index
@@ -157,7 +158,8 @@ class Uplink(LiveLink):
         yield from figures.metrics(self, self._scheduler.config.names)
 
     def describe(self) -> dict[str, Any]:
-        own = {"uplink": figures.status(self, self._scheduler.config.names)}
+        own: dict[str, Any] = {"uplink": figures.status(self, self._scheduler.config.names)}
+        own["acknowledged"] = self.session.acknowledged
         return (self.stated.describe() if self.stated else {}) | own
 
     def _waiting(self) -> int:

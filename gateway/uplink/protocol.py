@@ -3,7 +3,7 @@
 A gateway's *session* lasts as long as it runs, over any number of connections. Each class's packets
 are counted through the session, so a count says which have been delivered. Every connection starts
 with a `Hello` and a `Welcome`, which agree on those counts, and each class's stream goes on from
-there. So no packet needs a number of its own, and none is repeated.
+there. A packet's number, which is sent only where it does not follow on, outlasts the session.
 
 Messages on the control stream follow their length, as a uint16. *Notes* are prompt, but get lost.
 """
@@ -24,7 +24,7 @@ PONG = b"!"
 LEAVING = b"L"  # the receiver will deliver no more, and the gateway is to hang up
 
 _LENGTH = struct.Struct("<H")
-_PROGRESS, _DELIVERED = struct.Struct("<qIq"), struct.Struct("<cBIq")
+_PROGRESS, _DELIVERED = struct.Struct("<qIq?"), struct.Struct("<cBIq")
 _STALLED, _REPORT, _COPY = struct.Struct("<cH"), struct.Struct("<c5q"), struct.Struct("<cBq")
 COPY_HEADER_BYTES = _COPY.size
 
@@ -54,6 +54,7 @@ class Progress(NamedTuple):
     packets: int  # delivered
     offset: int  # bytes of the next that the receiver has
     age_ns: int  # of the last delivery
+    is_acknowledged: bool = False  # by its consumer, and not just handed over
 
 
 class Welcome(NamedTuple):

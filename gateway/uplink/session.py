@@ -29,6 +29,8 @@ class _Class:
     released: int = 0
     # After each write that is still in flight: how many packets were whole, and `written`.
     writes: deque[tuple[int, int]] = field(default_factory=deque)
+    next: tuple[int, int] | None = None  # the origin and number that the receiver expects
+    is_acknowledged: bool = False  # by its consumer, at the far end
     copies: tuple[int, int] = (0, 0)  # how many, and the time between them
 
 
@@ -52,6 +54,10 @@ class Session:
     @property
     def unacknowledged_bytes(self) -> int:
         return sum(each.written - each.released for each in self._classes)
+
+    @property
+    def acknowledged(self) -> list[bool]:
+        return [each.is_acknowledged for each in self._classes]
 
     @property
     def due_ns(self) -> int:
@@ -81,11 +87,16 @@ class Session:
         """Write a class's next packets. Returns how many are whole, and so will be in flight."""
         each, content = self._classes[index], stream.encode(packets)
         assert self._connection is not None
+        if not packets.begun and each.next != (packets.origin, packets.number):
+            content = stream.number(packets) + content
         self._connection.write(index + 1, content)
         if each.copies[0] and self._connection.sends_copies:
             self._plan_copies(index + 1, each, content, now_ns)
         whole = len(packets.records) - (packets.unfinished > 0)
-        each.written += len(content)
+        each.written, each.next = (
+            each.written + len(content),
+            (packets.origin, packets.number + whole),
+        )
         if whole:
             self.packet_bytes += (len(content) / whole - self.packet_bytes) * min(1, whole / 16)
             before = each.writes[-1][0] if each.writes else each.acknowledged
@@ -184,6 +195,7 @@ class Session:
             each.log.rewind(progress.offset)
             each.written = each.released = 0
             each.writes.clear()
+            each.next, each.is_acknowledged = None, progress.is_acknowledged
         self.is_open, self.connections = True, self.connections + 1
 
     def _plan_copies(self, channel: int, each: _Class, content: bytes, now_ns: int) -> None:

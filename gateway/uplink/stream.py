@@ -1,10 +1,23 @@
 """A class's packets as bytes on the uplink: each frame follows a word, as in a multipart packet."""
 
+import struct
+
 import numpy as np
 
 from gateway.core.records import PACKET, Records
 from gateway.store.packets import MORE, WORD, Bytes, Packets, blank, copy, extent, word_at
 from gateway.system.jit import kernel
+
+# Before a packet that does not follow on from the last: a word that no frame has, and its name.
+NUMBER, _NUMBERED = struct.Struct("<4sQq"), b"\xff\xff\xff\x7f"
+
+
+def number(packets: Packets) -> bytes:
+    return NUMBER.pack(_NUMBERED, packets.origin, packets.number)
+
+
+def is_numbered(data: bytearray) -> bool:
+    return len(data) >= NUMBER.size and data.startswith(_NUMBERED)
 
 
 def encode(packets: Packets) -> bytes:

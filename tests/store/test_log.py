@@ -42,6 +42,8 @@ def small_segments(monkeypatch):
 
 
 class Inlet(Reader):
+    acknowledges = False
+
     def take(self, count, is_behind):
         super().take(count)
 

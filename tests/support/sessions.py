@@ -137,7 +137,7 @@ class Dialler:
 
 
 class Source:
-    descriptor, refusal, more = -2, None, False
+    descriptor, refusal, more, acknowledges = -2, None, False, False
 
     def __init__(self):
         self.waiting = []
@@ -154,7 +154,7 @@ class Source:
 
 
 class Consumer:
-    descriptor = None
+    descriptor, is_hung = None, False
 
     def __init__(self, world):
         self.world, self.room, self.got = world, NEVER, []  # of when, from whom, and what

@@ -305,7 +305,7 @@ def test_the_receiver_survives_mangled_messages(world):
     assert world.receiver.refusals["malformed"] > 500
     for site in world.receiver.sites.values():
         for each in site.inboxes.values():
-            assert each.received == each.delivered + each.returned + each.held_packets
+            assert each.received == each.delivered + each.repeated + each.held_packets
 
 
 @settings(derandomize=True, max_examples=2_000, deadline=None)
@@ -320,14 +320,14 @@ def test_anything_is_parsed_or_refused(kind, rest):
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.lists(st.lists(st.binary(max_size=5), min_size=1, max_size=3), min_size=1), st.data())
 def test_an_inbox_puts_a_stream_together_from_parts_in_any_order(packets, data):
-    content, inbox = b"".join(framed(*each) for each in packets), Inbox(None, 3)
+    content, inbox = b"".join(framed(*each) for each in packets), Inbox(None, 3, None)
     places = st.integers(0, len(content))
     parts = [(start, start + 7) for start in range(0, len(content), 7)]
     parts += data.draw(st.lists(st.tuples(places, places)))
     for start, stop in data.draw(st.permutations(parts)):
         inbox.add(start, content[start:stop])
         inbox.sort_out(0)
-    assert b"".join(each.packets.data.tobytes() for each in inbox.held) == content
+    assert b"".join(each.packets.data.tobytes() for each in inbox.waiting) == content
     assert inbox.received_bytes == sum(len(frame) for each in packets for frame in each)
     cut = np.frombuffer(bytearray(content[:-1]), np.uint8)
     assert len(decode(cut, 3)[0]) == inbox.held_packets - 1 == len(packets) - 1

@@ -12,7 +12,7 @@ _INBOX_METRICS = [
     ("received", CounterMetricFamily, "packets_received", "Packets taken from the site."),
     ("received_bytes", CounterMetricFamily, "received_bytes", "Payload taken from the site."),
     ("delivered", CounterMetricFamily, "packets_delivered", "Packets handed to a consumer."),
-    ("returned", CounterMetricFamily, "packets_returned", "Left for the site to send again."),
+    ("repeated", CounterMetricFamily, "packets_repeated", "Sent again, and recognised."),
     ("held_packets", GaugeMetricFamily, "held_packets", "Packets waiting for a consumer."),
 ]
 
@@ -41,7 +41,9 @@ def collect(receiver: Receiver) -> Iterator[Metric]:
         "csac_receiver_stalled", "1 while the class's consumer is away or full.", labels=["class"]
     )
     for name, outlet in receiver.outlets.items():
-        stalled.add_metric([name], outlet.is_blocked or not outlet.has_consumers)
+        stalled.add_metric(
+            [name], outlet.is_blocked or outlet.sink.is_hung or not outlet.has_consumers
+        )
     refusals = CounterMetricFamily(
         "csac_receiver_refusals", "Peers turned away.", labels=["reason"]
     )

@@ -5,11 +5,11 @@ a backlog gets a turn only when this end of that line is nearly empty.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
 
 from gateway.core.records import NEVER
-from gateway.store.packets import Bytes, Packets
-from gateway.uplink.receiver.inbox import Inbox
+from gateway.ports.acknowledged_egress import MOST_BYTES, AcknowledgedEgress
+from gateway.ports.egress import Egress
+from gateway.uplink.receiver.inbox import Fate, Inbox
 
 _TURN_PACKETS = 16
 _MOST_TURNS = 256  # at a time, so that other egresses and the network are attended to
@@ -19,21 +19,17 @@ _GLANCE_NS = 1_000_000  # nothing signals that the line has emptied
 _QUICK_GLANCES = 200  # that find it empty, in a row, for a consumer to be slow no longer
 
 
-class LabellingSink(Protocol):
-    descriptor: int | None
-
-    def is_ready(self) -> bool: ...
-
-    def send(self, packets: Packets, label: Bytes) -> int: ...
-
-
 class Outlet:
-    def __init__(self, sink: LabellingSink, max_frames: int, is_clear: Callable[[], bool]) -> None:
+    def __init__(
+        self, sink: Egress | AcknowledgedEgress, max_frames: int, is_clear: Callable[[], bool]
+    ) -> None:
         """`is_clear` says whether some consumer has read nearly all that was sent to it."""
         self.sink, self.max_frames, self._is_clear = sink, max_frames, is_clear
+        self.confirms = isinstance(sink, AcknowledgedEgress)
         self.has_consumers = False
         self.is_blocked = True
-        self.turns: dict[Inbox, None] = {}  # those that hold packets, in order
+        self.turns: dict[Inbox, None] = {}  # those with packets waiting, in order
+        self._changed: set[Inbox] = set()
         self._moved_ns = self._glance_ns = 0
         self._slow_glances = 0  # left before the consumer counts as quick
 
@@ -45,29 +41,36 @@ class Outlet:
         return self._glance_ns if self._slow_glances else 0
 
     def add(self, inbox: Inbox) -> None:
-        if inbox.held:
+        if inbox.waiting:
             self.turns.setdefault(inbox)
 
+    def note_change(self, inbox: Inbox) -> None:
+        self._changed.add(inbox)
+        self.add(inbox)
+
     def deliver(self, now_ns: int) -> set[Inbox]:
-        """Hand over what the consumers have room for. Returns the inboxes that it came from."""
+        """Hand over what the consumers have room for. Returns the inboxes that have news."""
         if self.is_blocked and self.has_consumers and now_ns - self._moved_ns > _SLOW_NS:
             self._slow_glances = _QUICK_GLANCES
-        served, self.is_blocked = set(), False
+        self.is_blocked = self.confirms and not self.sink.is_ready()
         for inbox in self._order(now_ns):
-            if self.is_blocked or (inbox.held and not self._serve(inbox, now_ns)):
+            if self.is_blocked or (inbox.waiting and not self._serve(inbox, now_ns)):
                 break
-            served.add(inbox)
+            self._moved_ns = now_ns
             del self.turns[inbox]
             self.add(inbox)
         # Asking takes the socket's signal, so the answer is the last word.
         self.is_blocked = not self.sink.is_ready()
-        if served or not self.has_consumers:
+        if not self.has_consumers:
             self._moved_ns = now_ns
-        return served
+        changed, self._changed = self._changed, set()
+        return changed
 
     def stalls(self, inbox: Inbox, now_ns: int) -> bool:
-        is_slow = inbox.held_bytes > _SLOW_BYTES and now_ns - inbox.held[0].arrived_ns > _SLOW_NS
-        return not self.has_consumers or is_slow or inbox.held_bytes > _FULL_BYTES
+        waited_ns = now_ns - inbox.waiting[0].arrived_ns if inbox.waiting else 0
+        is_slow = inbox.held_bytes > _SLOW_BYTES and waited_ns > _SLOW_NS
+        is_full = inbox.held_bytes > _FULL_BYTES + MOST_BYTES * self.confirms
+        return not self.has_consumers or self.sink.is_hung or is_slow or is_full
 
     def _order(self, now_ns: int) -> Iterator[Inbox]:
         if not self._slow_glances:
@@ -85,11 +88,17 @@ class Outlet:
         yield from light + backlogged[:is_clear]
 
     def _serve(self, inbox: Inbox, now_ns: int) -> bool:
-        packets, _, _, is_malformed = inbox.held[0]
+        packets, _, _, fate = inbox.waiting[0]
         if len(self.turns) > 1 or self._slow_glances:
             packets = packets.first(_TURN_PACKETS)
-        count = len(packets.records) if is_malformed else self.sink.send(packets, inbox.label)
+        if fate != Fate.DELIVERED:
+            count, done = len(packets.records), 0
+        elif isinstance(self.sink, AcknowledgedEgress):
+            count, done = self.sink.send(packets, inbox, inbox.label), 0
+        else:
+            count = done = self.sink.send(packets, inbox.label)
         if count:
-            inbox.release(count, now_ns)
+            inbox.hand_over(count)
+            inbox.acknowledge(done, now_ns)
         self.is_blocked = count < len(packets.records)
         return count > 0

@@ -5,13 +5,11 @@ import logging
 from http import HTTPStatus
 from time import monotonic_ns
 
-import zmq
-
 from gateway.config.addresses import Endpoint
 from gateway.config.receiver import ReceiverConfig, load_receiver_config
 from gateway.errors import GatewayError
 from gateway.ports import sizing
-from gateway.ports.egress import Egress
+from gateway.ports.acknowledged_egress import AcknowledgedEgress, open_egress
 from gateway.ports.keys import read_keys
 from gateway.ports.metrics import metrics_page, peers
 from gateway.ports.monitor import Monitor
@@ -41,12 +39,14 @@ class _Service:
         self._outlets: dict[Endpoint, tuple[Outlet, Peers]] = {}
         for each in config.classes:
             if each.egress not in self._outlets:
-                found = monitor.create(zmq.PUSH, each.egress, sizing.delivery_mark(config))
+                egress, found = open_egress(each, monitor, sizing.delivery_mark(config))
                 found.socket.sndbuf = _SEND_BUFFER_BYTES
-                max_frames = 1 if each.framing_out == "batch" else MAX_FRAMES
-                outlet = Outlet(
-                    Egress(found.socket, each.framing_out), max_frames, found.is_any_clear
+                is_clear = (
+                    egress.is_clear
+                    if isinstance(egress, AcknowledgedEgress)
+                    else found.is_any_clear
                 )
+                outlet = Outlet(egress, MAX_FRAMES if each.framing_out == "plain" else 1, is_clear)
                 self._outlets[each.egress] = outlet, found
         outlets = {each.name: self._outlets[each.egress][0] for each in config.classes}
         self.receiver = Receiver(outlets, config.uplink.site_frame)
@@ -64,7 +64,7 @@ class _Service:
         """Wait for something to do; then read, deliver and report."""
         receiver, listener, watched = self.receiver, self.listener, [self.listener.descriptor]
         for outlet, _ in self._outlets.values():
-            if outlet.is_blocked and outlet.sink.descriptor is not None:
+            if (outlet.is_blocked or outlet.confirms) and outlet.sink.descriptor is not None:
                 watched.append(outlet.sink.descriptor)
         ready = wait(watched, min(receiver.due_ns, listener.due_ns) - monotonic_ns())
         if listener.descriptor in ready or monotonic_ns() >= listener.due_ns:

@@ -39,8 +39,8 @@ class Site:
 
 
 class Receiver:
-    """It is handed times, and never waits. A packet is acknowledged once its consumer's socket has
-    it, so until then a restart here costs nothing.
+    """It is handed times, and never waits. A packet is acknowledged once it has been
+    delivered or handed over, so until then a restart here costs nothing.
     """
 
     def __init__(self, outlets: dict[str, Outlet], labels: bool) -> None:
@@ -80,7 +80,11 @@ class Receiver:
             outlet.add(inbox)
         self.fresh.clear()
         for outlet in self._distinct:
-            for inbox in outlet.deliver(now_ns) if outlet.turns or outlet.is_blocked else ():
+            for inbox in (
+                outlet.deliver(now_ns)
+                if outlet.turns or outlet.is_blocked or outlet.confirms
+                else ()
+            ):
                 if visit := self._owners[inbox].visit:
                     self.owe_report(visit)
         if (consumers := [each.has_consumers for each in self._distinct]) != self._had_consumers:
@@ -156,7 +160,9 @@ class Receiver:
         routes = []
         for name in visit.hello.classes:
             outlet = self.outlets[name]
-            inbox = site.inboxes.setdefault(name, Inbox(label, outlet.max_frames))
+            inbox = site.inboxes.setdefault(
+                name, Inbox(label, outlet.max_frames, outlet.note_change)
+            )
             self._owners[inbox] = site
             inbox.sort_out(now_ns)  # what an earlier session left may be nowhere else
             outlet.add(inbox)
@@ -172,7 +178,11 @@ class Receiver:
     def _new_site(self, name: str) -> Site:
         if len(self.sites) >= MAX_SITES:
             quietest = min(self.sites.values(), key=lambda each: (bool(each.visit), each.heard_ns))
-            if quietest.visit or quietest.rival or any(i.held for i in quietest.inboxes.values()):
+            if (
+                quietest.visit
+                or quietest.rival
+                or any(i.held_packets for i in quietest.inboxes.values())
+            ):
                 raise Refusal("limit", f"the receiver has {MAX_SITES:,} sites already")
             for inbox in self.sites.pop(quietest.name).inboxes.values():
                 del self._owners[inbox]

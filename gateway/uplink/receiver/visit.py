@@ -4,7 +4,16 @@ from typing import TYPE_CHECKING
 
 from gateway.uplink import protocol
 from gateway.uplink.carriers.interface import CONTROL, Connection, Problem
-from gateway.uplink.protocol import Copy, Delivered, Hello, Refusal, Report, Stalled, Welcome
+from gateway.uplink.protocol import (
+    Copy,
+    Delivered,
+    Hello,
+    Progress,
+    Refusal,
+    Report,
+    Stalled,
+    Welcome,
+)
 from gateway.uplink.receiver.inbox import Inbox
 from gateway.uplink.receiver.outlet import Outlet
 
@@ -25,10 +34,10 @@ class Visit:
     def welcome(self, routes: list[tuple[Inbox, Outlet]], is_new: bool, now_ns: int) -> None:
         assert self.hello is not None
         self.routes, counts = routes, self.hello.classes.values()
-        progress = [
-            inbox.resume(count, is_new, self.hello.splits, now_ns)
-            for (inbox, _), count in zip(routes, counts, strict=True)
-        ]
+        progress = []
+        for (inbox, outlet), count in zip(routes, counts, strict=True):
+            packets, offset, last_ns = inbox.resume(count, is_new, self.hello.splits)
+            progress.append(Progress(packets, offset, now_ns - last_ns, outlet.confirms))
         self.connection.write(CONTROL, protocol.frame(Welcome(progress)))
         self.report(now_ns)
 
