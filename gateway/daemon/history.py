@@ -49,7 +49,8 @@ class History:
         if kept := len(self._rows):
             if slot > self._count:
                 self._words[np.arange(max(self._count, slot - kept), slot) % kept] = 0
-            _write(self._cores, self._rows, slot % kept, capacity, blocked, guessed, self._missed)
+            facts = float(capacity), blocked, guessed  # an int would be a kernel of its own
+            _write(self._cores, self._rows, slot % kept, *facts, self._missed)
             self._count = slot + 1
 
     def recording(self, config: Config, policy: Policy, minutes: float | None) -> Recording:

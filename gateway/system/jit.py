@@ -86,11 +86,15 @@ class _Files(caching.IndexDataCacheFile):  # type: ignore[misc]
 
     def save(self, key: Any, data: Any) -> None:
         super().save(key, (key, data))
+        caching._cache_log("[cache] data saved for %r", self._index_name)
 
     def load(self, key: Any) -> Any:
         # The index is written first, so a crash can leave it naming another signature's code.
         saved_key, data = super().load(key) or (None, None)
-        return data if saved_key == key else None
+        if saved_key != key:
+            return None
+        caching._cache_log("[cache] data loaded for %r", self._index_name)  # NUMBA_DEBUG_CACHE
+        return data
 
     def _load_index(self) -> Any:
         return self._load_data(self._index_name) or {}

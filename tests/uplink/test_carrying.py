@@ -1,5 +1,6 @@
 """A real gateway and a real receiver, with stock pyzmq at both ends."""
 
+import os
 import signal
 import time
 from contextlib import closing
@@ -59,6 +60,23 @@ def test_every_kind_of_message_comes_out_as_it_went_in(site, uplink, link):
     assert scrape("packets_sent_total") == scrape("uplink_delay_seconds_count") == 8
     assert far_end.scrape()("receiver_packets_delivered_total", site="edge") == 8
     assert "round trip" in gateway.command("status").stdout
+
+
+def test_no_kernel_is_left_to_compile_while_packets_wait(site, uplink):
+    gateway = site(BULK, link=MEASURED | {"max_mbps": 4}, uplink=uplink())
+    FarEnd(gateway)
+    loaded = gateway.folder / "kernels.log"
+    with loaded.open("w") as log:
+        telling = {"NUMBA_DEBUG_CACHE": "1", "PYTHONUNBUFFERED": "1"}
+        consumer = gateway.start(env=os.environ | telling, stdout=log).consumer()
+    at_start = loaded.read_text()
+    producer = gateway.producer()
+    for message in (messages := numbered(40, [100, 20_000])):
+        producer.send(message)
+    assert [consumer.recv() for _ in messages] == messages
+    gateway.await_metric("uplink_packets_acknowledged_total", 40)
+    assert at_start
+    assert loaded.read_text() == at_start
 
 
 def test_an_alarm_overtakes_a_large_packet(site, uplink):
