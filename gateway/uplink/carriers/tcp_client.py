@@ -16,7 +16,9 @@ from gateway.uplink.carriers.tcp_link import MARK, TcpLink, ip_bytes
 from gateway.uplink.carriers.tcp_pipe import Pipe
 from gateway.uplink.carriers.tls import client_context
 
-_MARK_GAP_NS = 4_000_000
+# Rate control knows of bytes only by their marks, and until then would allow them again. So only
+# fewer than its least burst may wait to share a mark.
+_MARK_GAP_NS, _FEW_BYTES = 4_000_000, 256
 
 
 class DialledTcp(TcpLink):
@@ -25,8 +27,7 @@ class DialledTcp(TcpLink):
     ) -> None:
         """Raises `OSError`."""
         super().__init__(owner, handshake, str(place), now_ns)
-        self._mark = self._next_mark_ns = 0
-        self._owes_mark = False
+        self._mark = self._next_mark_ns = self._unmarked_bytes = 0
         try:
             for channel in range(handshake.channels + 1):
                 on_event = self._on_class if channel else self._on_control
@@ -38,17 +39,18 @@ class DialledTcp(TcpLink):
 
     def write(self, channel: int, data: bytes) -> None:
         super().write(channel, data)
-        self._owes_mark = self._owes_mark or channel != CONTROL
+        if channel != CONTROL:
+            self._unmarked_bytes += len(data)
 
     def _send(self, now_ns: int) -> None:
         super()._send(now_ns)
-        if not self._owes_mark:
+        if not self._unmarked_bytes:
             return
-        if now_ns < self._next_mark_ns:
+        if now_ns < self._next_mark_ns and self._unmarked_bytes < _FEW_BYTES:
             self._reactor.call_by(self._next_mark_ns, self._send)
             return
         self._mark += 1
-        self._owes_mark, self._next_mark_ns = False, now_ns + _MARK_GAP_NS
+        self._unmarked_bytes, self._next_mark_ns = 0, now_ns + _MARK_GAP_NS
         self._say(frame(Type.MARK, MARK.pack(self._mark)))
         super()._send(now_ns)
         sent = sum(pipe.sent_bytes for pipe in self._pipes.values())
