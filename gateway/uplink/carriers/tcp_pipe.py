@@ -1,9 +1,15 @@
-"""One TLS connection over a stream socket, which never blocks."""
+"""One TLS connection over a stream socket, which never blocks.
+
+The uplink has its own rate control, so the kernel's should stand aside. Reno does until something
+is lost: it paces nothing, and doubles its window whenever that is used. BBR paces by a rate that it
+is slow to raise, and stalls to probe the round trip. But it stands loss, so it takes over then.
+"""
 
 import contextlib
 import fcntl
 import socket
 import ssl
+import struct
 import sys
 from collections.abc import Callable
 
@@ -19,6 +25,8 @@ _SIOCOUTQNSD = 0x894B
 _LITTLE_UNFLUSHED, _LITTLE_UNSENT = 256 << 10, 8 << 10
 _LINGER_NS = 5_000_000_000
 _ZEROMQ_GREETING = 0xFF
+_TCP_INFO = struct.Struct("=xB74xI")  # tcpi_ca_state and tcpi_snd_ssthresh
+_TIMED_OUT, _NO_THRESHOLD = 4, 0x7FFFFFFF  # TCP_CA_Loss and TCP_INFINITE_SSTHRESH
 
 
 class Pipe:
@@ -31,10 +39,10 @@ class Pipe:
     ) -> None:
         """`on_event` gets what was read, which is nothing if only the pipe's state has changed."""
         self.on_event, self._reactor, self._socket = on_event, reactor, made
-        self._is_tcp = made.family != socket.AF_UNIX
+        self._is_tcp = self._is_lossless = made.family != socket.AF_UNIX
         if self._is_tcp:
             prefer(made, socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            prefer(made, socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"bbr")
+            prefer(made, socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
             prefer(made, socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
         serves = context.protocol == ssl.PROTOCOL_TLS_SERVER
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -76,6 +84,8 @@ class Pipe:
             self._backlog += self._outgoing.read()
         if self._backlog:
             self._is_drained = False
+            if self._is_lossless:
+                self._check_for_loss()
             try:
                 del self._backlog[: self._socket.send(self._backlog, socket.MSG_NOSIGNAL)]
             except BlockingIOError:
@@ -108,6 +118,15 @@ class Pipe:
             with contextlib.suppress(OSError):
                 self._socket.recv(_READ_BYTES)
             self._socket.close()
+
+    def _check_for_loss(self) -> None:
+        """A timeout is not yet loss: if the link only stalled, the kernel undoes its cut."""
+        with contextlib.suppress(OSError, struct.error):
+            info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+            state, threshold = _TCP_INFO.unpack(info)
+            if threshold < _NO_THRESHOLD and state != _TIMED_OUT:
+                self._is_lossless = False
+                prefer(self._socket, socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"bbr")
 
     def _on_ready(self, now_ns: int) -> None:
         data = b""
