@@ -255,3 +255,22 @@ def test_the_guard_lets_go_of_a_class_that_has_gone():
     assert pacer.copies(0) == (0, 0)
     pacer.review(2 * START, [Promise(SECOND, 0.01, 0, 0, 0)])
     assert pacer.copies(0)[0] == 0
+
+
+def test_the_guard_foresees_a_rough_links_dips_with_no_miss_to_go_by(data_dir, monkeypatch):
+    review = Pacer.review
+    monkeypatch.setattr(
+        Pacer,
+        "review",
+        lambda pacer, now, promises: review(pacer, now, [p._replace(missed=0) for p in promises]),
+    )
+    options = CELLULAR | {"mbps": data_dir / "capacity/mahimahi-Verizon-LTE-short.down"}
+    used, late = medians(**options)
+    assert late < 0.75 * medians(guard=False, **options)[1]
+    assert used > 0.7
+    assert not simulate(**options | {"deadline_ms": 5_000, "seconds": 10}).held_back().any()
+
+
+@pytest.mark.parametrize("warm", [5, 10, 13])
+def test_the_link_used_does_not_hang_on_which_step_came_first(warm):
+    assert simulate(warm=warm, seconds=36, **STEPS).used() > 0.8

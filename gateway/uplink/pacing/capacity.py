@@ -19,6 +19,9 @@ FIRST_WINDOW, _FIRST_TRIP_NS = 4 * DATAGRAM, 100 * MS
 _FIRST_GROWTH, _GROWTH = 4.0, 1.6
 _MEMORY_NS, _MEMORY_BYTES = 50 * MS, 4 * DATAGRAM
 _USUAL_NS = 3 * SECOND
+_RECENT_NS, _FALL_NS, _RISE_NS = 200 * MS, 30 * MS, SECOND
+_MOST_ROUGH = 0.25
+_SMOOTH, _ROUGH = 0.06, 0.11  # the estimate's own noise is below the first, radio links above both
 _BENEFIT = 1.5  # of the doubt, so that marks sent one at a time can still show a faster link
 
 
@@ -60,7 +63,8 @@ def learn(path: Path, index: int, arrived_ns: int) -> None:
 
     shown = capacity.served * SECOND / max(1.0, capacity.busy_ns)
     delivered = capacity.carried * SECOND / max(memory_ns / 2, capacity.elapsed_ns)
-    growth = (_GROWTH if capacity.known else _FIRST_GROWTH) / (1 - path.guard.held_back)
+    unused = max(path.guard.held_back, path.guard.forgone)
+    growth = (_GROWTH if capacity.known else _FIRST_GROWTH) / (1 - unused)
     rate = min(shown, max(capacity.rate, growth * delivered), path.max_rate)
     capacity.rate = max(LEAST_RATE, rate)
     if path.delays.queue_ns > standing_ns(path) and shown < 1.1 * delivered:
@@ -94,7 +98,7 @@ def _busy_stretch(path: Path, index: int, left_ns: int, gap_ns: int) -> tuple[fl
 def _follow_swings(path: Path, elapsed_ns: float) -> None:
     capacity = path.capacity
     if not capacity.known:
-        capacity.usual = capacity.whole = capacity.rate
+        capacity.usual = capacity.whole = capacity.recent = capacity.low = capacity.rate
         return
     weight = 1 - math.exp(-elapsed_ns / _USUAL_NS)
     capacity.usual += weight * (capacity.rate - capacity.usual)
@@ -102,6 +106,30 @@ def _follow_swings(path: Path, elapsed_ns: float) -> None:
     capacity.swing += weight * (deviation - capacity.swing)
     if path.delays.alone_ns >= path.heard.at_ns:
         capacity.whole = capacity.usual
+
+    capacity.recent += (1 - math.exp(-elapsed_ns / _RECENT_NS)) * (capacity.rate - capacity.recent)
+    jump = min(abs(math.log(capacity.rate / capacity.recent)), _MOST_ROUGH)
+    capacity.roughness += weight * (jump - capacity.roughness)
+    lag_ns = _RISE_NS if capacity.rate > capacity.low else _FALL_NS
+    capacity.low *= (capacity.rate / capacity.low) ** (1 - math.exp(-elapsed_ns / lag_ns))
+
+
+@kernel
+def is_rough(path: Path) -> bool:
+    return bool(path.capacity.roughness > _SMOOTH)
+
+
+@kernel
+def dependable_rate(path: Path, risk: float) -> float:
+    """What a rough link is about to carry, for all but about a share `risk` of the time.
+
+    Its dips come in spells, so this starts from the latest. Deeper ones are taken to be rarer by a
+    power law, whose exponent is the roughness.
+    """
+    capacity = path.capacity
+    dip = min(capacity.low, capacity.rate) * risk**capacity.roughness
+    doubt = min(1.0, (capacity.roughness - _SMOOTH) / (_ROUGH - _SMOOTH))
+    return float(capacity.rate + doubt * (dip - capacity.rate))
 
 
 @kernel

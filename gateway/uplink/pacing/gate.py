@@ -62,10 +62,13 @@ def _standing_ns(path: Path) -> float:
 @kernel
 def _window_room(path: Path) -> float:
     held, known = path.guard.held_back, path.delays
-    # The margin only keeps the link busy, so it goes first.
-    margin_ns = (2 * REPORT_NS + delays.standing_ns(path)) * max(0.0, 1 - held / MARGIN_HELD)
+    # The margin only keeps the link busy, so it goes first, but for the part that jitter uses up.
+    margin_ns = 2 * REPORT_NS + delays.standing_ns(path)
+    margin_ns -= (margin_ns - 2 * known.jitter_ns) * min(1.0, held / MARGIN_HELD)
     trusted_ns = known.age_ns + known.base_ns - known.least_out_ns + margin_ns
     window = (1 - held) * path.capacity.rate * trusted_ns / SECOND
+    if path.guard.safe_bytes:
+        window = min(window, path.guard.safe_bytes)
     if not path.capacity.usual:  # the rate is only a guess
         window = min(window, FIRST_WINDOW)
     return float(window + burst(path) - ledger.in_flight(path))

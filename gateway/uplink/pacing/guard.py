@@ -2,9 +2,13 @@
 
 Serving a class first cannot get it past what already waits in the modem, nor save it from loss.
 
+- *Foresight.* On a link whose rate never settles, no more is in flight than it would clear in time
+  if it dipped. This needs no miss, and a smooth link or a long deadline leaves it idle.
 - *Holding back.* A miss is put down to our own queue only if reports showed a queue long enough,
-  and the link was not stalled. The share held back rises with each such miss, and falls with each
-  packet, so that they settle at 80% of `max_missed`. A steady link needs little, and gets no more.
+  and the link was not stalled. A debt rises with each such miss, and falls with each packet, so
+  that they settle at 60% of `max_missed`. The share held back is its square root: misses come in
+  clumps, and a share that leapt at each would cost most just after it, and be gone by the next.
+  A steady link needs little, and gets no more.
 - *Copies.* A packet is late if it, its copies and every resend that would be in time are lost, and
   it makes those behind it late too. A class gets the fewest copies that make this rare enough.
 """
@@ -12,14 +16,14 @@ Serving a class first cannot get it past what already waits in the modem, nor sa
 import math
 
 from gateway.system.jit import kernel
-from gateway.uplink.pacing import delays, gate, ledger, losses
+from gateway.uplink.pacing import capacity, delays, gate, ledger, losses
 from gateway.uplink.pacing.records import MARGIN_HELD, MS, SECOND, Account, Cause, Path
 
-_AIM = 0.8
+_AIM, _COPIES_AIM = 0.6, 0.4  # shares of `max_missed`
 _MEMORY_NS = 20 * SECOND
 _MOST_HELD = 0.5
-_FULL_DEBT_SECONDS = 30  # missing this many seconds' worth of `max_missed` holds back the most
-_LEAST_PACKETS = 2.0  # of `max_missed` in that time, so that one miss of a rare class is no alarm
+_FULL_DEBT_SECONDS = 300  # missing this many seconds' worth of `max_missed` holds back the most
+_LEAST_PACKETS = 20.0  # of `max_missed` in that time, so that one miss of a rare class is no alarm
 _MOST_COPIES, _MOST_COPIED = 3, 0.25  # the second is a share of the link
 _LEAST_SPACING_NS, _MOST_SPACING_NS = MS, 25 * MS
 _RESEND_TRIPS = 9 / 8  # RFC 9002, section 6.1.2
@@ -40,6 +44,25 @@ def observe(path: Path, index: int, gap_ns: int) -> None:
             account.stalled_ns += max(0, stall_ns - slack_ns)
             if known.queue_ns > slack_ns:
                 account.queued_ns += sent_ns - ledger.at(path, tail).sent_ns
+    _foresee(path)
+
+
+@kernel
+def _foresee(path: Path) -> None:
+    guard, safe = path.guard, math.inf
+    guard.safe_bytes = guard.forgone = 0.0
+    if not capacity.is_rough(path) or delays.others_ns(path):
+        return
+    for each in range(guard.classes):
+        account = guard.accounts[each]
+        if account.deadline_ns > _usual_ns(path):
+            # What is in flight was sent over a round trip, and must be gone within the slack.
+            clear_ns = path.delays.least_trip_ns + account.deadline_ns - _fixed_ns(path)
+            safe = min(safe, capacity.dependable_rate(path, account.max_missed) * clear_ns / SECOND)
+    if safe < math.inf:
+        full = max(1.0, path.capacity.rate * path.delays.age_ns / SECOND)
+        guard.safe_bytes = max(safe, (1 - _MOST_HELD) * full)
+        guard.forgone = max(0.0, 1 - guard.safe_bytes / full)
 
 
 @kernel
@@ -60,6 +83,7 @@ def review(
 ) -> None:
     """Judge one class by its running totals. `conclude` follows the last."""
     account = path.guard.accounts[index]
+    account.max_missed = max_missed
     packets, misses = received - account.received, missed - account.missed
     if (
         index >= path.guard.classes
@@ -85,13 +109,15 @@ def conclude(path: Path, now_ns: int, classes: int) -> None:
     guard.reviewed_ns, guard.classes, guard.held_back = now_ns, classes, 0.0
     for index in range(classes):
         guard.held_back = max(guard.held_back, guard.accounts[index].held_back)
+    _foresee(path)
 
 
 @kernel
 def _open(account: Account, deadline_ns: int) -> None:
     account.deadline_ns, account.copies, account.cause = deadline_ns, 0, Cause.NONE.value
     account.span_ns = account.packets = account.bytes = account.misses = account.cured = 0.0
-    account.queued_ns = account.stalled_ns = account.worst_queue_ns = account.held_back = 0.0
+    account.queued_ns = account.stalled_ns = account.worst_queue_ns = 0.0
+    account.debt = account.held_back = 0.0
 
 
 @kernel
@@ -120,9 +146,10 @@ def _hold_back(path: Path, account: Account, max_missed: float, packets: int) ->
         _AIM * max_missed / 2,
     )
     full_debt = max(_LEAST_PACKETS, max_missed * frequency * SECOND * _FULL_DEBT_SECONDS)
-    held = account.held_back + _MOST_HELD * (fresh - allowed * packets) / full_debt
-    most = min(_MOST_HELD, MARGIN_HELD + path.capacity.swing)
-    account.held_back = 0.0 if delays.others_ns(path) else min(max(held, 0.0), most)
+    debt = account.debt + (fresh - allowed * packets) / full_debt
+    most = 0.0 if delays.others_ns(path) else min(_MOST_HELD, MARGIN_HELD + path.capacity.swing)
+    account.debt = min(max(debt, 0.0), (most / _MOST_HELD) ** 2)
+    account.held_back = _MOST_HELD * math.sqrt(account.debt)
 
 
 @kernel
@@ -157,9 +184,9 @@ def _plan_copies(path: Path, account: Account, max_missed: float) -> None:
     slack_ns = account.deadline_ns - _usual_ns(path)
     most = _most_copies(path, account) if account.deadline_ns > _fixed_ns(path) else 0.0
     copies = 0
-    # Loss gets half of the aim: the estimate is rough, and queues need the rest.
+    # Loss gets only part of the budget: the estimate is rough, and queues need the rest.
     while copies + 1 <= most and (
-        _missed_to_loss(path, account, account.deadline_ns, copies) > _AIM * max_missed / 2
+        _missed_to_loss(path, account, account.deadline_ns, copies) > _COPIES_AIM * max_missed
     ):
         copies += 1
     # The further apart, the less likely that one run of loss takes them all.

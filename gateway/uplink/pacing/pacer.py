@@ -141,7 +141,7 @@ class Pacer:
     @property
     def held_back(self) -> float:
         """The share of the link that the guard gives up."""
-        return float(self._guard["held_back"])
+        return float(max(self._guard["held_back"], self._guard["forgone"]))
 
     @property
     def in_flight(self) -> int:

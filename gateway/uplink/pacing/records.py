@@ -103,6 +103,9 @@ CAPACITY = _record(
     elapsed_ns="f8",
     usual="f8",  # the rate over a few seconds
     swing="f8",  # its mean deviation from that, as a share
+    recent="f8",  # the rate over a few tenths of a second
+    roughness="f8",  # its mean deviation from that, as a logarithm. A lone step adds little
+    low="f8",  # follows the rate down at once, and up slowly
     whole="f8",  # the link's rate, with others' part of it
     train_bytes="f8",  # sums that fade, over marks that were sent back to back
     train_ns="f8",
@@ -130,6 +133,7 @@ GATE = _record(
 
 ACCOUNT = _record(
     deadline_ns="i8",
+    max_missed="f8",
     received="i8",  # the running totals at the last review
     missed="i8",
     received_bytes="i8",
@@ -141,6 +145,7 @@ ACCOUNT = _record(
     stalled_ns="f8",  # the part of that in which the link carried nothing
     cured="f8",  # misses put down to our own queue
     worst_queue_ns="f8",  # a peak that fades
+    debt="f8",  # those beyond its aim, as a share of what holds back the most
     held_back="f8",
     copies="i8",
     spacing_ns="i8",
@@ -148,7 +153,14 @@ ACCOUNT = _record(
     possible_ns="i8",
 )
 
-GUARD = _record(reviewed_ns="i8", held_back="f8", classes="i8", accounts=(ACCOUNT, MAX_CLASSES))
+GUARD = _record(
+    reviewed_ns="i8",
+    held_back="f8",  # the share of the link given up for misses
+    safe_bytes="f8",  # the most to have in flight on a rough link, or 0 for no limit
+    forgone="f8",  # the share of the link that this gives up
+    classes="i8",
+    accounts=(ACCOUNT, MAX_CLASSES),
+)
 
 PATH = _record(
     max_rate="f8",
