@@ -97,6 +97,24 @@ def test_the_ends_agree_on_marks_and_bytes(world, scheme):
     assert late.ip_bytes_received - early.ip_bytes_received == pytest.approx(last - first, abs=60)
 
 
+def test_tcp_marks_every_burst_at_once(world):
+    gateway, _ = world.connect("tcp")
+    now_ns = time.monotonic_ns()
+    for _ in range(3):
+        gateway.connection.write(1, NOISE[:300])
+        assert len(gateway.connection.flush(now_ns)) == 1
+
+
+def test_tcp_leaves_out_marks_to_tell_of_resent_segments(world):
+    gateway, receiver = world.connect("tcp")
+    gateway.connection._pipes[1].resent_segments = 4
+    marks = [mark for _ in range(5) for mark, _ in send(world, gateway, 1, NOISE[:1_000])]
+    world.run(0.1)
+    latest = receiver.connection.latest()
+    assert marks == list(range(1, 8))
+    assert (latest.mark, latest.marks_received) == (7, 5)
+
+
 def test_quic_delivers_everything_over_a_bad_path(world):
     gateway, receiver = world.connect("quic", trip=0.1, loss=0.3, jitter=0.02, copies=0.2)
     for start in range(0, len(NOISE), 1000):

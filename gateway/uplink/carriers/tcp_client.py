@@ -12,7 +12,7 @@ from gateway.uplink.carriers.interface import CONTROL, Problem
 from gateway.uplink.carriers.link import Owner
 from gateway.uplink.carriers.problems import Failure
 from gateway.uplink.carriers.sockets import numeric
-from gateway.uplink.carriers.tcp_link import MARK, TcpLink, ip_bytes
+from gateway.uplink.carriers.tcp_link import MARK, SEGMENT_BYTES, TcpLink, ip_bytes
 from gateway.uplink.carriers.tcp_pipe import Pipe
 from gateway.uplink.carriers.tls import client_context
 
@@ -27,7 +27,7 @@ class DialledTcp(TcpLink):
     ) -> None:
         """Raises `OSError`."""
         super().__init__(owner, handshake, str(place), now_ns)
-        self._mark = self._next_mark_ns = self._unmarked_bytes = 0
+        self._mark = self._next_mark_ns = self._unmarked_bytes = self._shown_resent = 0
         try:
             for channel in range(handshake.channels + 1):
                 on_event = self._on_class if channel else self._on_control
@@ -49,12 +49,23 @@ class DialledTcp(TcpLink):
         if now_ns < self._next_mark_ns and self._unmarked_bytes < _FEW_BYTES:
             self._reactor.call_by(self._next_mark_ns, self._send)
             return
-        self._mark += 1
+        first = self._mark + 1
+        self._mark = first + self._loses_mark()
         self._unmarked_bytes, self._next_mark_ns = 0, now_ns + _MARK_GAP_NS
         self._say(frame(Type.MARK, MARK.pack(self._mark)))
         super()._send(now_ns)
         sent = sum(pipe.sent_bytes for pipe in self._pipes.values())
-        self._marks.append((self._mark, ip_bytes(sent, self._mark)))
+        total = ip_bytes(sent, self._mark)
+        self._marks.extend((mark, total) for mark in range(first, self._mark + 1))
+
+    def _loses_mark(self) -> bool:
+        """TCP loses no marks, so to tell of loss, as large a share is left out as is resent."""
+        resent = sum(pipe.resent_segments for pipe in self._pipes.values())
+        segments = self._unmarked_bytes // SEGMENT_BYTES + 2  # with a short one, and the mark's own
+        if resent - self._shown_resent < segments:
+            return False
+        self._shown_resent += segments
+        return True
 
     def _advance(self, now_ns: int) -> None:
         control = self._pipes[CONTROL]

@@ -15,14 +15,14 @@ from gateway.uplink.carriers.problems import Failure
 from gateway.uplink.carriers.tcp_pipe import Pipe
 
 MARK = struct.Struct("!Q")
-_SEGMENT_BYTES, _HEADER_BYTES = 1448, 52
+SEGMENT_BYTES, _HEADER_BYTES = 1448, 52
 # Pipes end in any order. This is the wait for the reason on control, or a class's last bytes.
 _GRACE_NS = 2_000_000_000
 
 
 def ip_bytes(stream_bytes: int, marks: int) -> int:
     """An estimate on which both ends agree: full segments, and two short ones for each mark."""
-    return stream_bytes + _HEADER_BYTES * (stream_bytes // _SEGMENT_BYTES + 2 * marks)
+    return stream_bytes + _HEADER_BYTES * (stream_bytes // SEGMENT_BYTES + 2 * marks)
 
 
 class TcpLink(Link):

@@ -25,7 +25,7 @@ _SIOCOUTQNSD = 0x894B
 _LITTLE_UNFLUSHED, _LITTLE_UNSENT = 256 << 10, 8 << 10
 _LINGER_NS = 5_000_000_000
 _ZEROMQ_GREETING = 0xFF
-_TCP_INFO = struct.Struct("=xB74xI")  # tcpi_ca_state and tcpi_snd_ssthresh
+_TCP_INFO = struct.Struct("=xB74xI20xI")  # tcpi_ca_state, _snd_ssthresh and _total_retrans
 _TIMED_OUT, _NO_THRESHOLD = 4, 0x7FFFFFFF  # TCP_CA_Loss and TCP_INFINITE_SSTHRESH
 
 
@@ -50,6 +50,7 @@ class Pipe:
         self._unflushed, self._backlog = bytearray(), bytearray()
         self.is_connected, self.is_secure = serves, False
         self.problem: Problem | None = None
+        self.resent_segments = self._all_resent = 0  # the first leaves out those for mere stalls
         self.sent_bytes = self.received_bytes = self.arrived_ns = 0
         self._is_writing, self._is_leaving, self._is_drained = not serves, False, True
         reactor.watch(made.fileno(), self._on_ready, self._is_writing)
@@ -84,7 +85,7 @@ class Pipe:
             self._backlog += self._outgoing.read()
         if self._backlog:
             self._is_drained = False
-            if self._is_lossless:
+            if self._is_tcp:
                 self._check_for_loss()
             try:
                 del self._backlog[: self._socket.send(self._backlog, socket.MSG_NOSIGNAL)]
@@ -123,10 +124,13 @@ class Pipe:
         """A timeout is not yet loss: if the link only stalled, the kernel undoes its cut."""
         with contextlib.suppress(OSError, struct.error):
             info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
-            state, threshold = _TCP_INFO.unpack(info)
-            if threshold < _NO_THRESHOLD and state != _TIMED_OUT:
+            state, threshold, resent = _TCP_INFO.unpack(info)
+            if self._is_lossless and threshold < _NO_THRESHOLD and state != _TIMED_OUT:
                 self._is_lossless = False
                 prefer(self._socket, socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"bbr")
+            if not self._is_lossless:
+                self.resent_segments += max(0, resent - self._all_resent)
+            self._all_resent = resent
 
     def _on_ready(self, now_ns: int) -> None:
         data = b""

@@ -35,6 +35,7 @@ class _Accepted(TcpLink):
         self._lobby = lobby
         self._pipes[CONTROL] = Pipe(self._reactor, made, context, self._on_control)
         self._offsets: dict[int, int] = {}
+        self._marks_received = 0
 
     def _advance(self, now_ns: int) -> None:
         if self.has_ended:
@@ -48,7 +49,9 @@ class _Accepted(TcpLink):
         if kind == Type.MARK and self.is_open and len(body) == MARK.size:
             (mark,) = MARK.unpack(body)
             received = ip_bytes(sum(pipe.received_bytes for pipe in self._pipes.values()), mark)
-            self._latest = Arrival(mark, self._pipes[CONTROL].arrived_ns, mark, received)
+            self._marks_received += 1
+            arrived_ns = self._pipes[CONTROL].arrived_ns
+            self._latest = Arrival(mark, arrived_ns, self._marks_received, received)
         elif kind == Type.JOIN and body and not self.handshake.site:
             self._hand_over(body[0], body[1:], now_ns)
         else:

@@ -21,6 +21,7 @@ _MEMORY_NS, _MEMORY_BYTES = 50 * MS, 4 * DATAGRAM
 _USUAL_NS = 3 * SECOND
 _RECENT_NS, _FALL_NS, _RISE_NS = 200 * MS, 30 * MS, SECOND
 _MOST_ROUGH = 0.25
+_TAIL = 1.25  # so one dip in 100 on a typical LTE link is to about 40%
 _SMOOTH, _ROUGH = 0.06, 0.11  # the estimate's own noise is below the first, radio links above both
 _BENEFIT = 1.5  # of the doubt, so that marks sent one at a time can still show a faster link
 
@@ -124,10 +125,10 @@ def dependable_rate(path: Path, risk: float) -> float:
     """What a rough link is about to carry, for all but about a share `risk` of the time.
 
     Its dips come in spells, so this starts from the latest. Deeper ones are taken to be rarer by a
-    power law, whose exponent is the roughness.
+    power law, whose exponent grows with the roughness.
     """
     capacity = path.capacity
-    dip = min(capacity.low, capacity.rate) * risk**capacity.roughness
+    dip = min(capacity.low, capacity.rate) * risk ** (_TAIL * capacity.roughness)
     doubt = min(1.0, (capacity.roughness - _SMOOTH) / (_ROUGH - _SMOOTH))
     return float(capacity.rate + doubt * (dip - capacity.rate))
 

@@ -37,6 +37,8 @@ def burst(path: Path) -> float:
         return float(max(least, rate * _SMOOTH_BURST_NS))
     if delays.others_ns(path):  # long enough to be timed by two reports
         return float(max(3 * least, path.capacity.whole / SECOND * _MOST_BURST_NS))
+    if losses.is_resending(path):  # it may be that bursts overflow a shallow buffer
+        return float(max(least, rate * _SMOOTH_BURST_NS))
     if path.losses.ceiling:
         return float(max(least, min(rate, path.losses.ceiling / SECOND) * _SMOOTH_BURST_NS))
     return float(max(least, rate * _LEAST_BURST_NS, min(_BURST_BYTES, rate * _MOST_BURST_NS)))
@@ -109,7 +111,7 @@ def allowance(path: Path, now_ns: int) -> int:
 
 @kernel
 def _catch_up_ns(path: Path) -> int:
-    return _CATCH_UP_NS // 3 if path.losses.ceiling else _CATCH_UP_NS
+    return _CATCH_UP_NS // 3 if path.losses.ceiling or losses.is_resending(path) else _CATCH_UP_NS
 
 
 @kernel

@@ -51,7 +51,8 @@ def observe(path: Path, index: int, gap_ns: int) -> None:
 def _foresee(path: Path) -> None:
     guard, safe = path.guard, math.inf
     guard.safe_bytes = guard.forgone = 0.0
-    if not capacity.is_rough(path) or delays.others_ns(path):
+    # Marks that wait for a resend make any link look rough.
+    if not capacity.is_rough(path) or delays.others_ns(path) or losses.is_resending(path):
         return
     for each in range(guard.classes):
         account = guard.accounts[each]
@@ -174,6 +175,8 @@ def _missed_to_loss(path: Path, account: Account, deadline_ns: float, copies: in
 
 @kernel
 def _most_copies(path: Path, account: Account) -> float:
+    if not path.sees_loss:
+        return 0.0
     load = max(1.0, account.bytes * SECOND / account.span_ns)
     most = min(_MOST_COPIES, _MOST_COPIED * max(path.capacity.whole, path.capacity.rate) / load)
     return float(most if path.capacity.known else max(most, 1))  # or the rate is only a guess

@@ -17,6 +17,7 @@ _MEMORY_MARKS, _LEAST_MEMORY_NS, _MOST_MEMORY_NS = 4_000, 5 * SECOND, 60 * SECON
 _GENTLE_MARKS, _PRIOR_MARKS = 1_000, 30
 _MOST_AMBIENT = 0.2
 _TOLERATED, _EXCESS_MARKS = 0.005, 10
+_NOTICEABLE = 0.0003
 _LEAST_SHARE = 1 / 3  # of a link whose buffer others overflow
 _BACK_OFF, _GENTLE = 0.9, 0.96
 _ROUND_NS, _ROUND_BYTES, _RECOVERY_ROUNDS = 100 * MS, 20 * DATAGRAM, 5
@@ -26,6 +27,12 @@ _ROUND_NS, _ROUND_BYTES, _RECOVERY_ROUNDS = 100 * MS, 20 * DATAGRAM, 5
 def share(path: Path) -> float:
     """Of marks, lately, for any reason."""
     return float(max(0.0, path.losses.lost) / max(_PRIOR_MARKS, path.losses.sent))
+
+
+@kernel
+def is_resending(path: Path) -> bool:
+    """Whether the carrier is making up for loss by itself, as TCP does."""
+    return bool(not path.sees_loss and share(path) > _NOTICEABLE)
 
 
 @kernel
@@ -66,7 +73,7 @@ def count(path: Path, now_ns: int, index: int, marks: int, received: int, gap_ns
         kept = math.exp(-sent / _GENTLE_MARKS)
         losses.gentle_lost = kept * losses.gentle_lost + lost
         losses.gentle_sent = kept * losses.gentle_sent + sent
-    if not (mark.limited and before.limited):
+    if not (path.sees_loss and mark.limited and before.limited):
         return
 
     kept = math.exp(-gap_ns / round_ns)

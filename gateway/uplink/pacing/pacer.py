@@ -28,7 +28,10 @@ class Promise(NamedTuple):
 
 
 class Pacer:
-    """For a link that never carries over `max_rate`. TCP hides loss, so there not `sees_loss`."""
+    """For a link that never carries over `max_rate`.
+
+    TCP is not `sees_loss`: it answers loss itself, only tells of it roughly, and sends no copies.
+    """
 
     def __init__(self, max_rate: float, sees_loss: bool) -> None:
         self._paths = np.zeros(1, PATH)

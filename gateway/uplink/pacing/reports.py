@@ -53,8 +53,7 @@ def note(
         gap_ns = arrived_ns - heard.arrived_ns
         capacity.learn(path, index, arrived_ns)
         guard.observe(path, index, gap_ns)
-        if path.sees_loss:
-            losses.count(path, now_ns, index, marks - heard.marks, size - heard.bytes, gap_ns)
+        losses.count(path, now_ns, index, marks - heard.marks, size - heard.bytes, gap_ns)
     ledger.settle(path, index, arrived_ns - path.delays.base_ns)
     heard.any, heard.refused, heard.at_ns = True, 0, now_ns
     heard.arrived_ns, heard.marks, heard.bytes = arrived_ns, marks, size
