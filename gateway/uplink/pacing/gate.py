@@ -37,6 +37,8 @@ def burst(path: Path) -> float:
         return float(max(least, rate * _SMOOTH_BURST_NS))
     if delays.others_ns(path):  # long enough to be timed by two reports
         return float(max(3 * least, path.capacity.whole / SECOND * _MOST_BURST_NS))
+    if losses.is_resending(path):  # it may be that bursts overflow a shallow buffer
+        return float(max(least, rate * _SMOOTH_BURST_NS))
     if path.losses.ceiling:
         return float(max(least, min(rate, path.losses.ceiling / SECOND) * _SMOOTH_BURST_NS))
     return float(max(least, rate * _LEAST_BURST_NS, min(_BURST_BYTES, rate * _MOST_BURST_NS)))
@@ -62,10 +64,13 @@ def _standing_ns(path: Path) -> float:
 @kernel
 def _window_room(path: Path) -> float:
     held, known = path.guard.held_back, path.delays
-    # The margin only keeps the link busy, so it goes first.
-    margin_ns = (2 * REPORT_NS + delays.standing_ns(path)) * max(0.0, 1 - held / MARGIN_HELD)
+    # The margin only keeps the link busy, so it goes first, but for the part that jitter uses up.
+    margin_ns = 2 * REPORT_NS + delays.standing_ns(path)
+    margin_ns -= (margin_ns - 2 * known.jitter_ns) * min(1.0, held / MARGIN_HELD)
     trusted_ns = known.age_ns + known.base_ns - known.least_out_ns + margin_ns
     window = (1 - held) * path.capacity.rate * trusted_ns / SECOND
+    if path.guard.safe_bytes:
+        window = min(window, path.guard.safe_bytes)
     if not path.capacity.usual:  # the rate is only a guess
         window = min(window, FIRST_WINDOW)
     return float(window + burst(path) - ledger.in_flight(path))
@@ -106,7 +111,7 @@ def allowance(path: Path, now_ns: int) -> int:
 
 @kernel
 def _catch_up_ns(path: Path) -> int:
-    return _CATCH_UP_NS // 3 if path.losses.ceiling else _CATCH_UP_NS
+    return _CATCH_UP_NS // 3 if path.losses.ceiling or losses.is_resending(path) else _CATCH_UP_NS
 
 
 @kernel
