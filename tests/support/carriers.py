@@ -9,6 +9,7 @@ import socket
 import time
 from collections import defaultdict
 
+import pytest
 import zmq
 
 from gateway.config.addresses import HostPort
@@ -17,6 +18,8 @@ from gateway.uplink.carriers.dialler import Dialler
 from gateway.uplink.carriers.listener import Listener
 from gateway.uplink.carriers.reactor import NEVER_NS
 
+both = pytest.mark.parametrize("scheme", ["quic", "tcp"])
+NOISE = random.Random(0).randbytes(400_000)
 SECOND = 1_000_000_000
 RECEIVER, SITE, STRANGER = (zmq.curve_keypair() for _ in range(3))
 SITE_KEYS = Keys(*SITE, RECEIVER[0])
@@ -184,3 +187,14 @@ class Relay:
         made.bind(("127.0.0.1", 0))
         self._epoll.register(made, select.EPOLLIN)
         return made
+
+
+def send(world, session, channel, data):
+    session.connection.write(channel, data)
+    return session.connection.flush(world.now)
+
+
+def carries(world, gateway, receiver):
+    before = receiver.stream(1)
+    send(world, gateway, 1, b"alarm")
+    world.until(lambda: receiver.stream(1) == before + b"alarm")
