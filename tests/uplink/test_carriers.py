@@ -69,6 +69,12 @@ def test_tcp_marks_every_burst_at_once(world):
         assert len(gateway.connection.flush(now_ns)) == 1
 
 
+def test_tcp_marks_both_ends_of_a_long_burst(world):
+    gateway, _ = world.connect("tcp")
+    (_, before), (_, after) = send(world, gateway, 1, NOISE[:10_000])
+    assert 10_000 < after - before < 11_000
+
+
 def test_tcp_leaves_out_marks_to_tell_of_resent_segments(world):
     gateway, receiver = world.connect("tcp")
     gateway.connection._pipes[1].resent_segments = 4

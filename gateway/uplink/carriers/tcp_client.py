@@ -21,6 +21,8 @@ _PROBE_SECONDS = 5
 # Rate control knows of bytes only by their marks, and until then would allow them again. So only
 # fewer than its least burst may wait to share a mark.
 _MARK_GAP_NS, _FEW_BYTES = 4_000_000, 256
+# A longer burst has a mark at each end. Only that shows the link's rate through others' queue.
+_TIMED_BYTES = 2 * SEGMENT_BYTES
 
 
 class DialledTcp(TcpLink):
@@ -52,25 +54,32 @@ class DialledTcp(TcpLink):
             self._unmarked_bytes += len(data)
 
     def _send(self, now_ns: int) -> None:
+        segments = self._unmarked_bytes // SEGMENT_BYTES + 2  # with a short one, and the mark's own
+        if self._unmarked_bytes > _TIMED_BYTES:
+            segments //= 2
+            self._send_mark(segments)
         super()._send(now_ns)
         if not self._unmarked_bytes:
             return
         if now_ns < self._next_mark_ns and self._unmarked_bytes < _FEW_BYTES:
             self._reactor.call_by(self._next_mark_ns, self._send)
             return
-        first = self._mark + 1
-        self._mark = first + self._loses_mark()
         self._unmarked_bytes, self._next_mark_ns = 0, now_ns + _MARK_GAP_NS
+        self._send_mark(segments)
+
+    def _send_mark(self, segments: int) -> None:
+        """It follows what has been flushed, and stands for so many segments."""
+        first = self._mark + 1
+        self._mark = first + self._loses_mark(segments)
         self._say(frame(Type.MARK, MARK.pack(self._mark)))
-        super()._send(now_ns)
+        self._pipes[CONTROL].flush()
         sent = sum(pipe.sent_bytes for pipe in self._pipes.values())
         total = ip_bytes(sent, self._mark)
         self._marks.extend((mark, total) for mark in range(first, self._mark + 1))
 
-    def _loses_mark(self) -> bool:
+    def _loses_mark(self, segments: int) -> bool:
         """TCP loses no marks, so to tell of loss, as large a share is left out as is resent."""
         resent = sum(pipe.resent_segments for pipe in self._pipes.values())
-        segments = self._unmarked_bytes // SEGMENT_BYTES + 2  # with a short one, and the mark's own
         if resent - self._shown_resent < segments:
             return False
         self._shown_resent += segments
