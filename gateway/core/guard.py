@@ -15,7 +15,7 @@ from typing import NamedTuple
 from gateway.core.picking import take_all, take_within, wanted
 from gateway.core.queues import free_packets, place
 from gateway.core.records import Core, Queue, Ring
-from gateway.system.jit import kernel
+from gateway.system.jit import inlined_kernel, kernel
 
 # The rest of the budget is for violations that serving first cannot prevent.
 _EARNED_SHARE = 0.8
@@ -45,7 +45,7 @@ def settle(queue: Queue, active_slots: int, violations: int) -> None:
         queue.credit = min(max(credit, -settings.debt_cap), settings.credit_cap)
 
 
-@kernel
+@inlined_kernel
 def review(core: Core, ring: Ring, queue: Queue) -> None:
     """As a slot opens, pay for missed packets, and decide whether the class is served first."""
     settings, totals = queue.settings, queue.totals
@@ -65,7 +65,7 @@ def review(core: Core, ring: Ring, queue: Queue) -> None:
     )
 
 
-@kernel
+@inlined_kernel
 def _at_risk(core: Core, ring: Ring, queue: Queue) -> float:
     """The packets that would overflow or be late, were the class served first only from the next
     slot. The queue is judged in a few stretches, each by its oldest packet and its last to leave.

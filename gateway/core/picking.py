@@ -7,7 +7,7 @@ split, they are added a piece at a time, and `plan.offset` is how far into one t
 
 from gateway.core.queues import cost, place
 from gateway.core.records import Core, Queue, Ring
-from gateway.system.jit import kernel
+from gateway.system.jit import inlined_kernel, kernel
 
 
 @kernel
@@ -35,7 +35,7 @@ def wanted(queue: Queue) -> int:
     return units
 
 
-@kernel
+@inlined_kernel
 def take_one(core: Core, ring: Ring, queue: Queue) -> int:
     """Add a class's next packet or piece, and return its cost."""
     rest = _rest_of_next(core, ring, queue)

@@ -12,7 +12,7 @@ from gateway.core.records import (
     Ring,
     WhenFull,
 )
-from gateway.system.jit import kernel
+from gateway.system.jit import inlined_kernel, kernel
 
 _SUMMED_AT_ONCE = 256  # delays, in an integer that a year of each cannot overflow
 
@@ -30,7 +30,7 @@ def cost(core: Core, size: int) -> int:
     return _cost(core.counts_bytes, core.overhead_bytes, size)
 
 
-@kernel
+@inlined_kernel
 def admit(
     core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, gap_ns: int, kept: Flags
 ) -> tuple[int, int]:
@@ -69,7 +69,7 @@ def hold_back(queue: Queue, holding: bool, now_ns: int) -> None:
     queue.held_ns = min(queue.held_ns, now_ns) if holding else NEVER
 
 
-@kernel
+@inlined_kernel
 def note_overdue(ring: Ring, queue: Queue, now_ns: int) -> None:
     """Count as missed the packets whose deadline has passed while they wait.
 
@@ -126,7 +126,7 @@ def reject(queue: Queue, reason: int, packets: int, size: int) -> None:
         queue.slot.offered_bytes -= size
 
 
-@kernel
+@inlined_kernel
 def send(core: Core, ring: Ring, queue: Queue, count: int, now_ns: int) -> int:
     """Dequeue packets that were sent, noting their delays (Eq. 1). Returns their cost."""
     if count == 0:
@@ -203,13 +203,13 @@ def close_gap(ring: Ring, queue: Queue) -> None:
     queue.gap = 0
 
 
-@kernel
+@inlined_kernel
 def arrived_before(ring: Ring, queue: Queue, time_ns: int) -> int:
     """How many of the queued packets arrived before `time_ns`."""
     return search(ring, queue, 0, queue.packets, time_ns)
 
 
-@kernel
+@inlined_kernel
 def _miss(queue: Queue, packets: int) -> None:
     """Count as missed any of the first `packets` that has not been."""
     queue.totals.missed += max(0, packets - queue.overdue)
@@ -253,7 +253,7 @@ def _can_evict_for(ring: Ring, queue: Queue, size: int) -> bool:
     return bool(queue.packets > 1 and fits)
 
 
-@kernel
+@inlined_kernel
 def _all_fit(queue: Queue, sizes: Ints) -> bool:
     total, largest = 0, 0
     for index in range(len(sizes)):
@@ -275,7 +275,7 @@ def _receive(queue: Queue, packets: int, size: int) -> None:
     queue.slot.offered_bytes += size
 
 
-@kernel
+@inlined_kernel
 def _append(core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, gap_ns: int) -> None:
     if queue.flying + queue.gap + queue.packets + len(sizes) > queue.mask:
         close_gap(ring, queue)
@@ -298,7 +298,7 @@ def _append(core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, ga
         _miss(queue, queue.packets)
 
 
-@kernel
+@inlined_kernel
 def _remove(core: Core, ring: Ring, queue: Queue, count: int) -> tuple[int, int]:
     size, units, done = 0, 0, 0
     counts_bytes, overhead = core.counts_bytes, core.overhead_bytes
@@ -317,7 +317,7 @@ def _remove(core: Core, ring: Ring, queue: Queue, count: int) -> tuple[int, int]
     return size, units
 
 
-@kernel
+@inlined_kernel
 def note_delays(
     ring: Ring, queue: Queue, counts: Ints, start: int, stop: int, now_ns: int
 ) -> float:
@@ -340,14 +340,14 @@ def note_delays(
     return total_ns
 
 
-@kernel
+@inlined_kernel
 def _run(queue: Queue, position: int, most: int) -> slice:
     """Up to `most` places from `position` that lie side by side, so that a loop can be quick."""
     start = place(queue, position)
     return slice(start, min(start + most, queue.base + queue.mask + 1))
 
 
-@kernel
+@inlined_kernel
 def search(ring: Ring, queue: Queue, low: int, high: int, time_ns: int) -> int:
     """The first position from `low` whose packet arrived at `time_ns` or later, or else `high`."""
     if low == high or ring[place(queue, low)].arrived_ns >= time_ns:

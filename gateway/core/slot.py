@@ -2,7 +2,7 @@
 
 from gateway.core import flight, guard, picking, queues, state
 from gateway.core.records import Core, Drop, Ints, Queue, Ring
-from gateway.system.jit import kernel
+from gateway.system.jit import inlined_kernel, kernel
 
 _ARRIVAL_MEMORY_SLOTS = 128
 _MOST_EXPIRED = 250_000  # at a time, which takes about a millisecond
@@ -98,7 +98,7 @@ def close_slot(core: Core, ring: Ring) -> None:
     picking.clear(core)
 
 
-@kernel
+@inlined_kernel
 def slot_delay_ns(core: Core, ring: Ring, queue: Queue) -> float:
     """Eq. 7: the mean delay of the slot's departures or, with none, the oldest packet's wait."""
     if queue.slot.departures:

@@ -2,10 +2,10 @@
 
 from gateway.core.queues import arrived_before, place
 from gateway.core.records import MAX_WINDOW, Core, Feature, Floats, Queue, Records, Ring
-from gateway.system.jit import kernel
+from gateway.system.jit import inlined_kernel, kernel
 
 
-@kernel
+@inlined_kernel
 def record(core: Core, ring: Ring, queue: Queue, now_ns: int) -> None:
     """Note a class's features as a slot opens. They are kept raw, so any policy can take over."""
     age_ns = now_ns - ring[place(queue, 0)].arrived_ns if queue.packets else 0

@@ -34,14 +34,19 @@ def kernel(function: Function) -> Function:
     return _compile(function, counts_references=False)
 
 
+def inlined_kernel(function: Function) -> Function:
+    """A kernel that other kernels call so often that passing its arrays would show."""
+    return _compile(function, counts_references=False, forceinline=True)
+
+
 def viewing_kernel(function: Function) -> Function:
     """A kernel that views foreign memory as an array, which needs reference counts after all."""
     return _compile(function, counts_references=True)
 
 
-def _compile(function: Function, counts_references: bool) -> Function:
+def _compile(function: Function, counts_references: bool, **options: bool) -> Function:
     compiled = numba.njit(
-        function, error_model="numpy", no_cfunc_wrapper=True, _nrt=counts_references
+        function, error_model="numpy", no_cfunc_wrapper=True, _nrt=counts_references, **options
     )
     compiled._cache = _Cache(function)
     return cast(Function, compiled)
