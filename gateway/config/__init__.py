@@ -11,7 +11,7 @@ __all__ = ["ClassConfig", "Config", "load_config"]
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, so that a command which only finds a daemon does not wait for pydantic.
+    # Imported on first use, so that a command which only finds a daemon does not build the schema.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(

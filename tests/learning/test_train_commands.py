@@ -161,5 +161,5 @@ def test_train_without_the_extra_names_the_command_that_adds_it(tmp_path):
 
 
 def test_help_loads_nothing_slow():
-    done = run_without([*EXTRA, "numpy", "pydantic"], "train", "--help")
+    done = run_without([*EXTRA, "numpy", "gateway.config.schema"], "train", "--help")
     assert "--seed" in done.stdout
