@@ -34,14 +34,19 @@ def kernel(function: Function) -> Function:
     return _compile(function, counts_references=False)
 
 
+def inlined_kernel(function: Function) -> Function:
+    """A kernel that other kernels call so often that passing its arrays would show."""
+    return _compile(function, counts_references=False, forceinline=True)
+
+
 def viewing_kernel(function: Function) -> Function:
     """A kernel that views foreign memory as an array, which needs reference counts after all."""
     return _compile(function, counts_references=True)
 
 
-def _compile(function: Function, counts_references: bool) -> Function:
+def _compile(function: Function, counts_references: bool, **options: bool) -> Function:
     compiled = numba.njit(
-        function, error_model="numpy", no_cfunc_wrapper=True, _nrt=counts_references
+        function, error_model="numpy", no_cfunc_wrapper=True, _nrt=counts_references, **options
     )
     compiled._cache = _Cache(function)
     return cast(Function, compiled)
@@ -86,11 +91,15 @@ class _Files(caching.IndexDataCacheFile):  # type: ignore[misc]
 
     def save(self, key: Any, data: Any) -> None:
         super().save(key, (key, data))
+        caching._cache_log("[cache] data saved for %r", self._index_name)
 
     def load(self, key: Any) -> Any:
         # The index is written first, so a crash can leave it naming another signature's code.
         saved_key, data = super().load(key) or (None, None)
-        return data if saved_key == key else None
+        if saved_key != key:
+            return None
+        caching._cache_log("[cache] data loaded for %r", self._index_name)  # NUMBA_DEBUG_CACHE
+        return data
 
     def _load_index(self) -> Any:
         return self._load_data(self._index_name) or {}

@@ -1,5 +1,6 @@
 """A real gateway and a real receiver, with stock pyzmq at both ends."""
 
+import os
 import signal
 import time
 from contextlib import closing
@@ -61,6 +62,23 @@ def test_every_kind_of_message_comes_out_as_it_went_in(site, uplink, link):
     assert "round trip" in gateway.command("status").stdout
 
 
+def test_no_kernel_is_left_to_compile_while_packets_wait(site, uplink):
+    gateway = site(BULK, link=MEASURED | {"max_mbps": 4}, uplink=uplink())
+    FarEnd(gateway)
+    loaded = gateway.folder / "kernels.log"
+    with loaded.open("w") as log:
+        telling = {"NUMBA_DEBUG_CACHE": "1", "PYTHONUNBUFFERED": "1"}
+        consumer = gateway.start(env=os.environ | telling, stdout=log).consumer()
+    at_start = loaded.read_text()
+    producer = gateway.producer()
+    for message in (messages := numbered(40, [100, 20_000])):
+        producer.send(message)
+    assert [consumer.recv() for _ in messages] == messages
+    gateway.await_metric("uplink_packets_acknowledged_total", 40)
+    assert at_start
+    assert loaded.read_text() == at_start
+
+
 def test_an_alarm_overtakes_a_large_packet(site, uplink):
     shared = {"egress": "ipc://out"}
     link = {"source": "fixed", "rate_mbps": 4}
@@ -79,16 +97,19 @@ def test_resets_lose_and_repeat_nothing(relayed):
     gateway, far_end, relay = relayed(BULK, link={"source": "fixed", "rate_mbps": 16})
     consumer, producer = gateway.start().consumer(rcvhwm=0), gateway.producer(sndhwm=0)
     packets = numbered(1_500, [10, 200, 1_200, 12_000])
-    for packet in packets:
-        producer.send(packet)
-    for number in range(1, 11):
-        gateway.await_metric("uplink_connections_total", number)
-        relay.swallows = "data" if number % 2 else "acks"
+    for turn, start in enumerate(range(0, len(packets), 150)):
+        gateway.await_metric("uplink_connections_total", turn + 1)
+        gateway.await_metric("uplink_packets_acknowledged_total", start)
+        relay.swallows = "acks" if turn % 2 else "data"
+        packets[start] = b"%6d" % start  # small enough to leave whole with no news of the link
+        for packet in packets[start : start + 150]:
+            producer.send(packet)
+        gateway.await_metric("packets_sent_total", start + 1)
         time.sleep(0.04)
         relay.resets = True
     assert [consumer.recv() for _ in packets] == packets
     scrape = gateway.await_metric("uplink_packets_acknowledged_total", len(packets))
-    assert scrape("uplink_packets_resent_total") > 0
+    assert scrape("uplink_packets_resent_total") >= 5  # in each turn that swallowed data
     assert scrape("packets_sent_total") == len(packets)
     assert far_end.scrape()("receiver_packets_received_total") == len(packets)
 
