@@ -20,6 +20,7 @@ x-edge: &edge
 services:
   gateway:
     <<: *edge
+    stop_grace_period: 120s # for drain_ms, and then to save what is left
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:9464/readyz')"]
       interval: 10s

@@ -21,7 +21,7 @@ spec:
       # node too, so the node's firewall must let UDP out to the receiver, and its replies in.
       hostNetwork: true
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 30 # keep it above drain_ms
+      terminationGracePeriodSeconds: 120 # for drain_ms, and then to save what is left
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -29,6 +29,21 @@ spec:
         fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
+      # The kubelet makes a hostPath for root, and fsGroup does not apply to one.
+      initContainers:
+        - name: own-state
+          image: csac-gateway:0.1.0
+          command: [chown, "10001:10001", /var/lib/csac-gateway]
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [CHOWN]
+          volumeMounts:
+            - { name: state, mountPath: /var/lib/csac-gateway }
       containers:
         - name: gateway
           image: csac-gateway:0.1.0
@@ -61,5 +76,6 @@ spec:
       volumes:
         - name: config
           configMap: { name: csac-gateway }
+        # Queues have to outlast the pod, which an emptyDir does not.
         - name: state
-          emptyDir: { sizeLimit: 256Mi }
+          hostPath: { path: /var/lib/csac-gateway-pod, type: DirectoryOrCreate }

@@ -235,3 +235,116 @@ tests:
       - expr: count by (node) (ALERTS{alertname="CsacConsumerStalled", alertstate="firing"})
         eval_time: 10m
         exp_samples: *only_bad
+
+  - name: a disk that fails for good, or between two scrapes
+    interval: 1m
+    input_series:
+      - { series: 'csac_disk_failing{node="bad"}', values: 0 0 1x20 }
+      - { series: 'csac_disk_failing{node="brief"}', values: 0x22 }
+      - { series: 'csac_disk_failing{node="good"}', values: 0x22 }
+      - { series: 'csac_disk_errors_total{node="bad"}', values: 0 0 1x20 }
+      - { series: 'csac_disk_errors_total{node="brief"}', values: 0 0 1x20 }
+      - { series: 'csac_disk_errors_total{node="good"}', values: 0x22 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacDiskFailing", alertstate="firing"})
+        eval_time: 2m
+        exp_samples:
+          - { labels: '{node="bad"}', value: 1 }
+          - { labels: '{node="brief"}', value: 1 }
+      - expr: count by (node) (ALERTS{alertname="CsacDiskFailing", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: *only_bad
+
+  - name: a crash is news for an hour
+    interval: 1m
+    input_series:
+      - { series: 'csac_crash_loss_possible{node="bad"}', values: 1x200 }
+      - { series: 'csac_crash_loss_possible{node="brief"}', values: 1 1 0x198 }
+      - { series: 'csac_crash_loss_possible{node="good"}', values: 0x200 }
+      - { series: 'csac_crash_loss_possible{node="again"}', values: 1x200 }
+      - { series: 'csac_crash_loss_possible{node="unreachable"}', values: _x100 1x100 }
+      - { series: 'csac_slots_total{node="bad"}', values: 0+6000x200 }
+      - { series: 'csac_slots_total{node="brief"}', values: 0+6000x200 }
+      - { series: 'csac_slots_total{node="good"}', values: 0+6000x200 }
+      - { series: 'csac_slots_total{node="again"}', values: 0+6000x99 0+6000x100 }
+      - { series: 'csac_slots_total{node="unreachable"}', values: 0+6000x200 }
+      - { series: 'csac_slot_seconds{node="bad"}', values: 0.01x200 }
+      - { series: 'csac_slot_seconds{node="brief"}', values: 0.01x200 }
+      - { series: 'csac_slot_seconds{node="good"}', values: 0.01x200 }
+      - { series: 'csac_slot_seconds{node="again"}', values: 0.01x200 }
+      - { series: 'csac_slot_seconds{node="unreachable"}', values: 0.01x200 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacCrashLossPossible", alertstate="firing"})
+        eval_time: 1m
+        exp_samples:
+          - { labels: '{node="bad"}', value: 1 }
+          - { labels: '{node="brief"}', value: 1 }
+          - { labels: '{node="again"}', value: 1 }
+      - expr: count by (node) (ALERTS{alertname="CsacCrashLossPossible", alertstate="firing"})
+        eval_time: 50m
+        exp_samples:
+          - { labels: '{node="bad"}', value: 1 }
+          - { labels: '{node="again"}', value: 1 }
+      - expr: count by (node) (ALERTS{alertname="CsacCrashLossPossible", alertstate="firing"})
+        eval_time: 70m
+        exp_samples: []
+      - expr: count by (node) (ALERTS{alertname="CsacCrashLossPossible", alertstate="firing"})
+        eval_time: 110m
+        exp_samples:
+          - { labels: '{node="again"}', value: 1 }
+          - { labels: '{node="unreachable"}', value: 1 }
+      - expr: count by (node) (ALERTS{alertname="CsacCrashLossPossible", alertstate="firing"})
+        eval_time: 170m
+        exp_samples: []
+
+  - name: strays that are left, or soon seen to
+    interval: 1m
+    input_series:
+      - { series: 'csac_stray_packets{node="bad"}', values: 200x120 }
+      - { series: 'csac_stray_packets{node="brief"}', values: 200x2 stale }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacStrayPackets", alertstate="firing"})
+        eval_time: 2m
+        exp_samples: []
+      - expr: count by (node) (ALERTS{alertname="CsacStrayPackets", alertstate="firing"})
+        eval_time: 6m
+        exp_samples: *only_bad
+      - expr: count by (node) (ALERTS{alertname="CsacStrayPackets", alertstate="firing"})
+        eval_time: 2h
+        exp_samples: *only_bad
+
+  - name: damage that goes on, that happens once, or that is found at a start
+    interval: 1m
+    input_series:
+      - { series: 'csac_packets_dropped_total{node="bad", reason="damaged"}', values: 0+5x200 }
+      - { series: 'csac_packets_dropped_total{node="brief", reason="damaged"}', values: 0 0 1x198 }
+      - { series: 'csac_packets_dropped_total{node="start", reason="damaged"}', values: 7x200 }
+      - { series: 'csac_packets_dropped_total{node="again", reason="damaged"}', values: 7x200 }
+      - { series: 'csac_packets_dropped_total{node="good", reason="damaged"}', values: 0x200 }
+      - { series: 'csac_packets_dropped_total{node="good", reason="full"}', values: 0+5x200 }
+      - { series: 'csac_slots_total{node="bad"}', values: 0+6000x200 }
+      - { series: 'csac_slots_total{node="brief"}', values: 0+6000x200 }
+      - { series: 'csac_slots_total{node="start"}', values: 0+6000x200 }
+      - { series: 'csac_slots_total{node="again"}', values: 0+6000x99 0+6000x100 }
+      - { series: 'csac_slots_total{node="good"}', values: 0+6000x200 }
+      - { series: 'csac_slot_seconds{node="bad"}', values: 0.01x200 }
+      - { series: 'csac_slot_seconds{node="brief"}', values: 0.01x200 }
+      - { series: 'csac_slot_seconds{node="start"}', values: 0.01x200 }
+      - { series: 'csac_slot_seconds{node="again"}', values: 0.01x200 }
+      - { series: 'csac_slot_seconds{node="good"}', values: 0.01x200 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertname="CsacPacketsDamaged", alertstate="firing"})
+        eval_time: 3m
+        exp_samples:
+          - { labels: '{node="bad"}', value: 1 }
+          - { labels: '{node="brief"}', value: 1 }
+          - { labels: '{node="start"}', value: 1 }
+          - { labels: '{node="again"}', value: 1 }
+      - expr: count by (node) (ALERTS{alertname="CsacPacketsDamaged", alertstate="firing"})
+        eval_time: 70m
+        exp_samples: *only_bad
+      - expr: count by (node) (ALERTS{alertname="CsacPacketsDamaged", alertstate="firing"})
+        eval_time: 110m
+        exp_samples:
+          - { labels: '{node="bad"}', value: 1 }
+          - { labels: '{node="again"}', value: 1 }

@@ -14,6 +14,9 @@ groups:
           sum without (reason) (
             rate(csac_packets_dropped_total[15m]) or rate(csac_uplink_packets_expired_total[15m])
           )
+      # Not from process_start_time_seconds: a node's calendar may be wrong.
+      - record: csac:uptime:seconds
+        expr: csac_slots_total * csac_slot_seconds
 
       - alert: CsacBudgetBurningFast
         expr: >-
@@ -147,3 +150,67 @@ groups:
         annotations:
           summary: "Nothing is taking {{ $labels.class }} from the receiver on {{ $labels.node }}"
           runbook: docs/monitoring.md#csacconsumerstalled
+
+      # The counter shows a failure that came and went between two scrapes.
+      - alert: CsacDiskFailing
+        expr: csac_disk_failing == 1 or increase(csac_disk_errors_total[5m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The queue of {{ $labels.class }} on {{ $labels.node }} cannot be written to disk"
+          runbook: docs/monitoring.md#csacdiskfailing
+
+      # The gauge stays up for the whole run. It is news for an hour from the start, or from when it
+      # was first seen, since the site may have been out of reach.
+      - alert: CsacCrashLossPossible
+        expr: >-
+          csac_crash_loss_possible == 1
+          unless (max_over_time(csac_crash_loss_possible[1d] offset 1h) == 1
+          and on (node, instance) csac:uptime:seconds > 3600)
+        labels: { severity: warning }
+        annotations:
+          summary: "The gateway on {{ $labels.node }} crashed, and {{ $labels.class }} may have lost packets"
+          runbook: docs/monitoring.md#csaccrashlosspossible
+
+      - alert: CsacStrayPackets
+        expr: csac_stray_packets > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.node }} holds packets of {{ $labels.class }}, which is no longer a class"
+          runbook: docs/monitoring.md#csacstraypackets
+
+      # Damage is often found before a run's first scrape, and then the counter is never seen to rise.
+      - alert: CsacPacketsDamaged
+        expr: >-
+          increase(csac_packets_dropped_total{reason="damaged"}[1h]) > 0
+          or (csac_packets_dropped_total{reason="damaged"} > 0
+          unless (max_over_time(csac_packets_dropped_total{reason="damaged"}[1d] offset 1h) > 0
+          and on (node, instance) csac:uptime:seconds > 3600))
+        labels: { severity: critical }
+        annotations:
+          summary: "Packets of {{ $labels.class }} on {{ $labels.node }} were damaged on disk, and are lost"
+          runbook: docs/monitoring.md#csacpacketsdamaged
+
+  # These have to fire within a minute, whatever the server's evaluation_interval.
+  - name: csac-gateway-consumers
+    interval: 5s
+    rules:
+      - alert: CsacConsumerHung
+        expr: csac_consumer_hung == 1
+        for: 15s
+        labels: { severity: critical }
+        annotations:
+          summary: "The consumer of {{ $labels.class }} on {{ $labels.node }} has stopped acknowledging"
+          runbook: docs/monitoring.md#csacconsumerhung
+
+      # A consumer that is only slow stalls its class too, but goes on taking packets.
+      - alert: CsacReceiverConsumerHung
+        expr: >-
+          min_over_time(csac_receiver_stalled[30s]) == 1
+          and on (node, instance, class) csac_receiver_held_packets > 0
+          and on (node, instance, class)
+          sum without (site) (idelta(csac_receiver_packets_delivered_total[1m])) == 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The consumer of {{ $labels.class }} at the receiver on {{ $labels.node }} has stopped taking packets"
+          runbook: docs/monitoring.md#csacreceiverconsumerhung

@@ -19,7 +19,8 @@ from tests.support.live import ROOT, free_port, scenario, wait_for
 
 FOLDER = ROOT / "deploy/prometheus"
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())
-RULES = yaml.safe_load((FOLDER / "rules.yml").read_text())["groups"][0]["rules"]
+GROUPS = yaml.safe_load((FOLDER / "rules.yml").read_text())["groups"]
+RULES = [rule for group in GROUPS for rule in group["rules"]]
 ALERTS = [rule for rule in RULES if "alert" in rule]
 VARIABLES = {"$node": "edge-1", "$class": "alarm|bulk", "$__rate_interval": "1m", "$__range": "5m"}
 
@@ -64,6 +65,8 @@ def everything(site):
     """A gateway with a measured uplink, its receiver, and another with a reported link."""
     keys = scenario("paper") | {"policy": "headroom", "uplink": uplink("quic")}
     gateway = site(**keys | {"link": {"source": "measured", "max_mbps": 100}})
+    (stray := gateway.config.state_dir / "queues/gone.queue").mkdir(parents=True)
+    (stray / "0000000001-5-5-50.q1").touch()  # its name says what it holds
     report = {"source": "reported", "endpoint": "ipc://rate", "min_pps": 40_000, "max_pps": 50_000}
     return gateway, FarEnd(gateway.start()), site(**scenario("paper") | {"link": report}).start()
 
@@ -109,6 +112,7 @@ def test_every_query_runs_against_a_live_gateway(everything, tool):
     [
         "check rules --lint-fatal rules.yml",
         "test rules rules.test.yml",
+        "test rules consumers.test.yml",
         "check config prometheus.yml",
         "check config --agent remote-write.yml",
         "check config --syntax-only ../container/prometheus.yml",
@@ -120,7 +124,8 @@ def test_promtool_accepts(arguments, tool):
 
 @pytest.mark.parametrize("alert", ALERTS, ids=lambda alert: alert["alert"])
 def test_each_alert_has_a_rule_test_and_advice(alert):
-    assert f'alertname="{alert["alert"]}"' in (FOLDER / "rules.test.yml").read_text()
+    tests = "".join(file.read_text() for file in FOLDER.glob("*.test.yml"))
+    assert f'alertname="{alert["alert"]}"' in tests
     page, anchor = alert["annotations"]["runbook"].split("#")
     assert f"\n### {anchor}\n" in (ROOT / page).read_text().lower()
 

@@ -77,6 +77,20 @@ def test_compose_is_valid_and_publishes_only_on_loopback():
     assert all((file.parent / each).exists() for each in mounts if each.startswith("."))
 
 
+def test_queues_outlast_the_process_and_there_is_time_to_save_them():
+    folder = str(state_dir(SERVICE_CONFIG, None).parent)
+    unit = (DEPLOY / "systemd/csac-gateway.service").read_text()
+    compose = yaml.safe_load((DEPLOY / "container/compose.yaml").read_text())["services"]["gateway"]
+    pod = yaml.safe_load((DEPLOY / "kubernetes/daemonset.yaml").read_text())["spec"]["template"]
+    pod = pod["spec"]
+    assert f"state:{folder}" in compose["volumes"]
+    assert "hostPath" in next(each for each in pod["volumes"] if each["name"] == "state")
+    for container in *pod["initContainers"], *pod["containers"]:
+        assert {"name": "state", "mountPath": folder} in container["volumeMounts"]
+    assert "\nTimeoutStopSec=120\n" in unit
+    assert (compose["stop_grace_period"], pod["terminationGracePeriodSeconds"]) == ("120s", 120)
+
+
 def test_the_sample_site_fits_the_policy_that_is_mounted_for_it(tmp_path):
     shutil.copy(DEPLOY / "container/gateway.toml", tmp_path)
     shutil.copy(ROOT / "policies/paper.onnx", tmp_path / "policy.onnx")
