@@ -50,7 +50,8 @@ def test_the_clients_in_python_and_c_reach_a_gateway(site, tool):
             "framing": "batch",
         },
     ).start()
-    plain, batched = (python(here(code), gateway.folder) for code in blocks("wire.md", "python"))
+    examples = blocks("wire.md", "python")[:2]
+    plain, batched = (python(here(code), gateway.folder) for code in examples)
     assert (plain, batched) == ("b'pump 4 has stopped'\n", "b'reading 0'\n")
 
     (gateway.folder / "producer.c").write_text(here(blocks("wire.md", "c")[0]))
@@ -60,6 +61,20 @@ def test_the_clients_in_python_and_c_reach_a_gateway(site, tool):
     consumer = gateway.consumer()
     subprocess.run(blocks("wire.md", "sh")[0], shell=True, cwd=gateway.folder, check=True)
     assert consumer.recv() == b"valve 2 is stuck"
+
+
+def test_the_acknowledged_clients_reach_the_class_that_loses_nothing(site):
+    ingress, egress = (f"tcp://127.0.0.1:{free_port()}" for _ in range(2))
+    (keys,) = tomllib.loads(blocks("storage.md", "toml")[0])["classes"]
+    gateway = site(keys | {"ingress": ingress, "egress": egress}).start()
+    ours, bare = (
+        code.replace("tcp://127.0.0.1:5562", ingress).replace("tcp://127.0.0.1:5572", egress)
+        for code in blocks("wire.md", "python")[2:]
+    )
+    assert python(ours, gateway.folder) == "2 safe, 0 dropped\nb'door open'\nb'door shut'\n"
+    gateway.await_metric("uplink_packets_acknowledged_total", 2)
+    assert python(bare, gateway.folder) == "b'fire' (1, 0)\n"
+    gateway.await_metric("uplink_packets_acknowledged_total", 3)
 
 
 def test_the_two_ends_of_an_uplink_find_each_other(site):
