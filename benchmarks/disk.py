@@ -251,8 +251,7 @@ def wear(seconds: float = 60):
     with rig.site(**scenario("paper")) as site:
         on_disk = [each.name for each in site.config.classes if each.is_on_disk]
         load = site.start().spawn("loadgen", "--consume", "--seconds", str(seconds))
-        load.communicate()
-        assert load.returncode == 0
+        assert load.wait() == 0
         scrape = site.scrape()
         files = list((site.folder / "state/queues").glob("*.queue/*"))
         for name in on_disk:
@@ -262,7 +261,7 @@ def wear(seconds: float = 60):
             print(f"  {name}, on disk: {sent:,.0f} packets sent, {written:,.0f} bytes written")
         written = scrape("disk_written_bytes_total")
         print(f"  all classes: {written:,.0f} bytes written, {len(files)} files", flush=True)
-        raise typer.Exit(bool(written or files))
+        assert not written and not files
 
 
 if __name__ == "__main__":
