@@ -4,18 +4,18 @@ import math
 import stat
 from collections.abc import Iterator
 
-from gateway.config import Config
+from gateway.config import ClassConfig, Config
 from gateway.config.addresses import Endpoint
 from gateway.config.host import Host
 from gateway.config.receiver import ReceiverConfig
 from gateway.config.values import MIB
 from gateway.core import guard
-from gateway.daemon import history
+from gateway.daemon import history, outages
 from gateway.errors import ConfigError, PolicyError
 from gateway.links.live import capacity_range
 from gateway.policy.loading import configured, drift, policy_name, prepare
 from gateway.policy.names import fetch
-from gateway.ports import sizing
+from gateway.ports import acknowledged_egress, sizing
 from gateway.ports.keys import read_keys
 from gateway.scheduler.report import describe_rate
 from gateway.traces.capacity import describe_capacity
@@ -45,12 +45,16 @@ def check_gateway(config: Config, policy: str | None = None) -> tuple[list[str],
     ]
     endpoints = [*config.endpoints, *([config.uplink.dialled] if config.uplink else [])]
     warnings = [*_timing_warnings(config, usual), *_access_warnings(config, endpoints)]
+    loads: dict[str, outages.Load] = {}
     try:
         found, doubts = check_traffic(config)
+        loads = outages.loads(config)
         facts += found
         warnings += doubts
     except ConfigError as error:  # the daemon itself never reads them
         warnings.append(str(error))
+    facts += [*outages.outage_facts(config, loads, usual), *outages.disk_facts(config, loads)]
+    warnings += outages.disk_warnings(config, loads)
     if changes := drift(config, loaded):
         warnings.append(f"the policy is out of date: it was trained for {'; '.join(changes)}")
     return facts, warnings
@@ -91,7 +95,7 @@ def _memory_facts(config: Config, peak_capacity: float) -> Iterator[str]:
     def mib(size: int) -> str:
         return f"{math.ceil(size / MIB):,} MiB"
 
-    queues = sum(sizing.queue_bytes(config, each) for each in config.classes)
+    queues = sum(sizing.queue_bytes(config, each, _leased(config, each)) for each in config.classes)
     if config.uplink:  # what is in flight for a few seconds, of which the carrier holds a copy
         flying = (
             peak_capacity * _FLYING_MS / config.slot_ms if config.link.counts_bytes else math.inf
@@ -109,6 +113,14 @@ def _memory_facts(config: Config, peak_capacity: float) -> Iterator[str]:
         more = f"{mib(producer)} a producer" + (f", {mib(consumer)} a consumer" if consumer else "")
         size = sizing.usual_packet_bytes(config, each)
         yield f"  {each.name}: for more, add {more}, if its packets average {size:,} bytes"
+
+
+def _leased(config: Config, each: ClassConfig) -> int:
+    """The most bytes that one consumer has yet to acknowledge."""
+    if config.uplink or each.framing_out != "acknowledged":
+        return 0
+    last_batch = max(sizing.FULL_BATCH_BYTES, sizing.largest_packet_bytes(config, each))
+    return acknowledged_egress.MOST_BYTES + last_batch
 
 
 def _access_warnings(config: Host, endpoints: list[Endpoint]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""How much each class may hold, in its log and inside ZeroMQ."""
+"""How much each class may hold, in its log, in its journal and inside ZeroMQ."""
 
 import math
 
@@ -6,14 +6,17 @@ from gateway.config import ClassConfig, Config
 from gateway.config.host import Framing, Host
 from gateway.config.values import MIB
 from gateway.core.build import ring_length
-from gateway.core.records import PACKET
-from gateway.store.packets import MAX_FRAMES, SEGMENT_BYTES, SPARE_SEGMENTS, WORD
+from gateway.core.records import FRONT_BYTES, FRONT_PACKETS, PACKET
+from gateway.store.journal import FILE_BYTES, READ_AHEAD_BYTES
+from gateway.store.keeper import MOST_STRANDED_BYTES
+from gateway.store.packets import MAX_FRAMES, SEGMENT_BYTES, SPARE_SEGMENTS, WORD, blank
 
 READ_BYTES = MIB  # a read stops once it has this much
 FULL_BATCH_BYTES = 256 << 10  # one that is sent stays within this, unless it holds just one packet
 # A class that is behind takes no more new producers once this many have come, and ZeroMQ's buffers
 # have grown by this much.
 NEWCOMERS, NEWCOMER_BYTES = 8, 64 * MIB
+JOURNAL_PACKET_BYTES = blank(1, 0).footprint  # beside its payload, for one that arrives alone
 
 _MAX_BATCH_BYTES = 16 * MIB
 _LEAST_SEND_MARK = 256
@@ -60,15 +63,36 @@ def delivery_mark(config: Host) -> int:
     return min(max(256 * MIB // config.max_packet_bytes, 8), 4_096)
 
 
-def queue_bytes(config: Config, each: ClassConfig) -> int:
-    """The most memory that a class's log takes, with its records, and a message being read."""
-    largest = min(config.max_packet_bytes, each.buffer_bytes)
-    payloads = min(each.buffer_bytes, each.buffer_packets * largest)
+def largest_packet_bytes(config: Config, each: ClassConfig) -> int:
+    return min(config.max_packet_bytes, each.buffer_bytes)
+
+
+def payload_bytes(config: Config, each: ClassConfig) -> int:
+    """The most that a full queue holds."""
+    return min(each.buffer_bytes, each.buffer_packets * largest_packet_bytes(config, each))
+
+
+def queue_bytes(config: Config, each: ClassConfig, flying: int = 0) -> int:
+    """The most memory that a class takes: its log, its records, its journal, and a read.
+
+    `flying` is the bytes that its sink may have yet to acknowledge, which stay in the log.
+    """
+    largest, payloads = largest_packet_bytes(config, each), payload_bytes(config, each)
+    staging, journal = staging_bytes(max_message_bytes(config, each.framing)), 0
+    if each.is_on_disk:  # each limit is checked before a read, so one read can pass it
+        whole = payloads + each.buffer_packets * JOURNAL_PACKET_BYTES
+        payloads = min(payloads, FRONT_BYTES + staging, FRONT_PACKETS * largest + staging)
+        # The front is copied to be written, even to a journal that takes no more arrivals.
+        unwritten = MOST_STRANDED_BYTES + staging + payloads
+        # A file is read whole, and its last write may have doubled it.
+        journal = min(whole, unwritten) + min(whole, READ_AHEAD_BYTES + 2 * FILE_BYTES + staging)
+    payloads += flying
     # A segment is closed when a packet does not fit, with less than that packet's size to spare.
     unused = payloads * min(1, largest / max(1, SEGMENT_BYTES - largest))
     segments = payloads + unused + (SPARE_SEGMENTS + 2) * SEGMENT_BYTES
-    records = ring_length(each, bool(config.uplink), logged=True) * PACKET.itemsize
-    return math.ceil(segments) + records + staging_bytes(max_message_bytes(config, each.framing))
+    confirms = bool(config.uplink) or each.framing_out == "acknowledged"
+    records = ring_length(each, confirms, logged=True) * PACKET.itemsize
+    return math.ceil(segments) + records + journal + staging
 
 
 def peer_bytes(config: Config, each: ClassConfig, peak_capacity: float) -> tuple[int, int]:
