@@ -47,7 +47,8 @@ def _in_class_order(task: Task) -> GaussianActor:
 def _apprentice(task: Task, rule: Rule, seed: int) -> GaussianActor:
     """DAgger: the actor plays, the rule says what it would have done, and the actor fits that."""
     settings, generator = task.settings, torch.Generator().manual_seed(seed)
-    environments = Environments(task, min(settings.environments, runs_that_fit(task.config)), seed)
+    count = min(settings.environments, runs_that_fit(task.config, settings.episode_slots))
+    environments = Environments(task, count, seed)
     lessons = _gather(environments, rule, None)
     classes = len(task.config.classes)
     actor = GaussianActor(Standardiser(lessons[0].numpy()), classes, settings.width, generator)

@@ -27,7 +27,7 @@ def learn(task: Task, seed: int) -> Iterator[Learner]:
     """Train an agent, yielding after every step. The seed fixes all of it."""
     settings, rng = task.settings, np.random.default_rng(seed)
     traffic_seed, agent_seed = rng.integers(1 << 63, size=2).tolist()
-    count = min(settings.environments, runs_that_fit(task.config))
+    count = min(settings.environments, runs_that_fit(task.config, settings.episode_slots))
     environments = Environments(task, count, traffic_seed)
     replay = Replay(settings.replay_size, rng)
     multipliers = Multipliers(task.budgets, task.max_missed, settings)

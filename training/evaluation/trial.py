@@ -53,7 +53,8 @@ class Trial:
     def batches(self, config: Config) -> Iterator[Conditions]:
         """Conditions for all the runs, as many at a time as fit in memory."""
         rng = np.random.default_rng(self.seed)
-        runs, most = self.shape(config)[0], min(_MOST_RUNS, runs_that_fit(config))
+        runs, slots = self.shape(config)
+        most = min(_MOST_RUNS, runs_that_fit(config, slots))
         for done in range(0, runs, most):
             count, seed = min(most, runs - done), int(rng.integers(1 << 63))
             conditions = Conditions(config, count, seed, part=self.part)

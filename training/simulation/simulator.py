@@ -1,19 +1,23 @@
 """A batch of schedulers, stepped together so that one call of an actor serves them all."""
 
+import math
 from typing import Protocol
 
 import numpy as np
 
 from gateway.config import Config
+from gateway.config.schema import MOST_IN_MEMORY
 from gateway.core import build, calls
-from gateway.core.records import ARRIVAL, CORE, Floats, Records, Rule
-from gateway.errors import PolicyError
+from gateway.core.records import ARRIVAL, CORE, Floats, Ints, Records, Rule
+from gateway.errors import ConfigError, PolicyError
 from gateway.policy.loading import Policy
+from gateway.traces.arrivals import profiles
 from training.simulation import kernels
 from training.simulation.conditions import Block
 
 _BLOCK_SLOTS = 200
 _BATCH_BYTES = 256 << 20
+_FIRST_RING = 4_096  # packets
 
 
 class Supply(Protocol):
@@ -22,21 +26,29 @@ class Supply(Protocol):
     def draw(self, slots: int) -> Block: ...
 
 
-def runs_that_fit(config: Config) -> int:
-    """How many runs to simulate at once, so that large buffers do not exhaust memory."""
-    ring = sum(2 * each.buffer_packets for each in config.classes)  # rounded up to a power of two
+def runs_that_fit(config: Config, slots: int) -> int:
+    """How many runs of `slots` to simulate at once, so that long queues do not exhaust memory."""
+    ring = sum(  # each is rounded up to a power of two
+        2 * min(each.buffer_packets, math.ceil(profile.most * (slots + _BLOCK_SLOTS)))
+        for each, profile in zip(config.classes, profiles(config), strict=True)
+    )
     return max(1, _BATCH_BYTES // (CORE.itemsize + ring * ARRIVAL.itemsize))
 
 
 class Simulator:
     """Runs that start from empty queues. Between calls, each has a slot open, awaiting a decision.
 
-    Outcomes are `kernels.OUTCOME` records.
+    Outcomes are `kernels.OUTCOME` records. A ring grows with its queue, so a buffer that only a
+    disk could hold costs no more than the backlog that a run reaches.
     """
 
     def __init__(self, config: Config, conditions: Supply) -> None:
         self.config = config
-        self.cores, self._rings = build.allocate(config, conditions.runs, bool(config.uplink))
+        self._buffers = np.array([each.buffer_packets for each in config.classes])
+        self.cores, self._rings = self._allocate(
+            conditions.runs, np.minimum(self._buffers, _FIRST_RING)
+        )
+        build.configure(self.cores, config)
         self._conditions = conditions
         self._rule = Rule.STRICT
         self._counts = np.zeros(len(config.classes), np.int64)
@@ -114,7 +126,46 @@ class Simulator:
         pairs = zip(self._block, self._conditions.draw(_BLOCK_SLOTS), strict=True)
         self._block = Block._make(np.concatenate([old[-1:], new]) for old, new in pairs)
         self._row = 0
+        self._make_room()
         most = self._block.packets.max()
         self._scratch = kernels.Scratch(
             self._counts, np.empty(most, np.int64), np.empty(most, bool)
         )
+
+    def _allocate(self, runs: int, packets: Ints) -> tuple[Records, Records]:
+        """Cores, and rings that hold so many packets of each class."""
+        classes = [
+            each.model_copy(update={"buffer_packets": count})
+            for each, count in zip(self.config.classes, packets.tolist(), strict=True)
+        ]
+        config = self.config.model_copy(update={"classes": classes})
+        return build.allocate(config, runs, bool(config.uplink))
+
+    def _make_room(self) -> None:
+        """Lengthen any ring that the block's arrivals could overrun, were nothing sent."""
+        queues = self.cores["queues"][:, : len(self._buffers)]
+        bases, lengths = queues["base"][0], queues["mask"][0] + 1
+        if (lengths >= self._buffers).all():
+            return
+        needed = np.minimum(self._buffers, (queues["packets"] + self._block.packets.sum(0)).max(0))
+        if (needed <= lengths).all():
+            return
+        if needed.max() > MOST_IN_MEMORY:
+            raise ConfigError(
+                f"class {self.config.names[needed.argmax()]!r}: its simulated queue grows past "
+                f"{MOST_IN_MEMORY:,} packets, which only a gateway's disk holds; simulate fewer "
+                "slots, or lower buffer_packets"
+            )
+        # A length is rounded up to a power of two, and so may be over the limit itself.
+        wanted = np.minimum(np.maximum(needed, lengths), MOST_IN_MEMORY)
+        cores, rings = self._allocate(len(self.cores), wanted)
+        grown = cores["queues"][:, : len(lengths)]
+        for old, length, new, mask in zip(
+            bases, lengths, grown["base"][0], grown["mask"][0], strict=True
+        ):
+            # With the old ring repeated along the new, every packet is where its cursor says.
+            for start in range(new, new + mask + 1, length):
+                rings[:, start : start + length] = self._rings[:, old : old + length]
+        for key in "base", "mask", "ring_packets":
+            queues[key] = grown[key]
+        self._rings = rings
