@@ -7,16 +7,8 @@ from gateway.config.schema import Config
 _SCHEDULER_KEYS = ["slot_ms", "max_packet_bytes"]
 _SCHEDULER_CLASS_KEYS = ["buffer_packets", "buffer_bytes"]
 # These shape the daemon's sockets and files.
-_DAEMON_KEYS = [
-    "metrics",
-    "state_dir",
-    "ipc_mode",
-    "plaintext",
-    "history_minutes",
-    "uplink",
-    "sync_ms",
-]
-_DAEMON_CLASS_KEYS = ["ingress", "egress", "framing", "framing_out", "store"]
+_DAEMON_KEYS = ["metrics", "state_dir", "ipc_mode", "plaintext", "history_minutes", "uplink"]
+_DAEMON_CLASS_KEYS = ["ingress", "egress", "framing", "framing_out"]
 
 
 def fixed_changes(old: Config, new: Config, scheduler_only: bool = False) -> list[str]:

@@ -6,9 +6,8 @@ from gateway.system.jit import kernel
 
 
 @kernel
-def restore(queue: Queue, packets: int, size: int, paged: bool) -> None:
+def restore(queue: Queue, packets: int, size: int) -> None:
     """Count what an earlier run left as received. Any excess is not held against the buffer."""
-    queue.paged = paged
     queue.behind += packets
     queue.behind_bytes += size
     queue.totals.received += packets

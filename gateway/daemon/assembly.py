@@ -116,6 +116,7 @@ class Daemon:
         take_up = self.loop.link.prepare(new)
         policy = self.selector.follow(new)
         self.handover.call(lambda: self.loop.retune(new, take_up))
+        self.storage.retune(new)
         self.monitor.allow(keys)
         self._install(policy)
         self.reloads += 1

@@ -1,5 +1,6 @@
 """The daemon's end of the control socket, and the lock that makes it the only daemon there."""
 
+import errno
 import fcntl
 import json
 import logging
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 Command: TypeAlias = Callable[..., dict[str, Any]]
 
 _MAX_LINE_BYTES = 1 << 16
+_DISK_FAULTS = errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EIO  # packets go on all the same
 
 
 @contextmanager
@@ -28,7 +30,7 @@ def claim(folder: Path) -> Iterator[None]:
     """Hold `state_dir` for this process. The kernel lets go of it if the process dies."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        lock = os.open(folder / "lock", os.O_RDONLY | os.O_CREAT, 0o600)
     except OSError as error:
         raise GatewayError(
             f"cannot use {folder}: {error.strerror}; set state_dir to a folder of your own"
@@ -66,7 +68,11 @@ def serve_commands(folder: Path, commands: dict[str, Command]) -> Iterator[None]
             server.server_activate()
         except OSError as error:
             server.server_close()
-            raise GatewayError(f"cannot open {file}: {error.strerror}") from None
+            if error.errno not in _DISK_FAULTS:
+                raise GatewayError(f"cannot open {file}: {error.strerror}") from None
+            log.error("cannot open %s: %s; commands will not find this run", file, error.strerror)
+            yield
+            return
     try:
         with serving(server):
             yield

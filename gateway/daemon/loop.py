@@ -75,11 +75,11 @@ class SlotLoop:
             now_ns = self._catch_up() if scheduler.slot_at(now_ns) > number else now_ns
             number = scheduler.slot_at(now_ns)
         self.lateness.add(now_ns - (scheduler.slot_end_ns or now_ns))
-        for route in self.routes:
-            route.tend(now_ns)
         if ended >= 0:
             blocked = sum(route.paused << route.index for route in self.routes)
             self.history.add(ended, *link.end_slot(now_ns), blocked)
+        for route in self.routes:
+            route.tend(now_ns)
         link.start_slot(number, now_ns)
         scheduler.start_slot(now_ns, link.capacity, link.allowance)
         if scheduler.inference_ns is not None:
@@ -132,9 +132,7 @@ class SlotLoop:
         found = False
         for route in self.routes:
             if (route.refused or route.log.confirms) and route.sink.descriptor in ready:
-                found |= (
-                    route.sink.is_ready() and route.refused
-                )  # asking clears the signal, so each is asked
+                found |= route.sink.is_ready() and route.refused  # asking clears each one's signal
         return found
 
     def _catch_up(self) -> int:

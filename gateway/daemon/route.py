@@ -1,14 +1,10 @@
 """One class's way through the daemon: from its source, into its log, and out to its sink."""
 
-import time
-
 from gateway.core.records import MOST_FLYING, NEVER
 from gateway.ports.interfaces import Sink, Source
 from gateway.scheduler.scheduler import Scheduler
 from gateway.store.log import Log
 from gateway.store.packets import Packets
-
-_REST_SECONDS = 1.0
 
 
 class Route:
@@ -92,19 +88,9 @@ class Route:
         self.paused &= not sent
         return sent
 
-    def take_rest(self) -> int:
-        """At a stop, queue what can still be read. Returns how many packets did not fit."""
-        lost, until, source = 0, time.monotonic() + _REST_SECONDS, self.source
-        self._sends_early = False
-        while time.monotonic() < until:
-            self.receive(now_ns := time.monotonic_ns())
-            self.log.tend(now_ns)
-            if self.paused and time.monotonic() > until - _REST_SECONDS / 2:
-                lost += (count := len(source.read(NEVER, NEVER).records))
-                source.take(count, False)
-                lost *= not source.acknowledges  # its producer still has them
-            elif not source.more and not source.has_producers:
-                break
-            elif self.paused or not source.more:
-                time.sleep(0.001)  # for the disk, or for a producer's kernel to send the rest
-        return lost
+    def take_in(self, now_ns: int) -> bool:
+        """At a stop, queue arrivals and send none. Returns whether there may be more to read."""
+        self._sends_early, tail = False, self.log.tail
+        self.receive(now_ns)
+        self.log.tend(now_ns)
+        return self.source.more or self.paused or self.log.tail > tail

@@ -46,7 +46,7 @@ def run(config: Config, signals: Signals) -> None:
 
         settle_in()
         with _attended(daemon, folder, signals):
-            daemon.storage.note_start()
+            daemon.storage.note_risks(config)
             policy = policy_name(daemon.scheduler.in_service)
             log.info("ready: policy %s, metrics on %s", policy, config.metrics)
             supervisor.tell("READY=1")

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import logging
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -16,7 +17,7 @@ from gateway.store.segments import survey
 
 log = logging.getLogger(__name__)
 
-_RUNNING = "running"  # an empty file, from each start to a clean stop
+_RUNNING, _DRAFT = "running", "running.new"  # it is there from each start to a clean stop
 _SUFFIX, _LONGEST = ".queue", 200
 
 
@@ -34,10 +35,10 @@ class Storage:
         ]
         names = self._root.names()
         # What a crash may have cost each class. A class that it cannot have hurt is left out.
-        self.crash_losses: dict[str, str] = {}
-        if _RUNNING in names:
-            losses = {each.name: _crash_loss(config, each) for each in config.classes}
-            self.crash_losses = {name: loss for name, loss in losses.items() if loss}
+        self.crash_losses = self._noted_risks(config) if _RUNNING in names else {}
+        for name, each in zip(config.names, self.logs, strict=True):
+            if each.journal.restored.set_aside:
+                self.crash_losses[name] = "a file that cannot be read, which has been set aside"
         others = [each for each in names if each.endswith(_SUFFIX) and each not in folders]
         counts = {each: survey(Folder(self._root.path / each)).packets for each in others}
         self.strays = {
@@ -45,9 +46,18 @@ class Storage:
         }
         self._tell(config, crashed=_RUNNING in names)
 
-    def note_start(self) -> None:
+    def retune(self, config: Config) -> None:
+        for each, kept in zip(config.classes, self.logs, strict=True):
+            kept.sync_ns = sync_ns(config, each)
+        self.note_risks(config)
+
+    def note_risks(self, config: Config) -> None:
+        """Leave word of what a crash would cost, for the run after it."""
+        risks = {each.name: loss for each in config.classes if (loss := _risk(config, each))}
         try:
-            self._root.append(_RUNNING, [])
+            self._root.remove(_DRAFT)
+            self._root.append(_DRAFT, [json.dumps(risks).encode()])
+            self._root.rename(_DRAFT, _RUNNING)
             self._root.sync()
         except OSError as error:
             log.error("cannot write %s: %s", self._root.path, error.strerror)
@@ -60,14 +70,20 @@ class Storage:
             self._root.remove(_RUNNING)
             self._root.sync()
 
+    def _noted_risks(self, config: Config) -> dict[str, str]:
+        try:
+            return dict(json.loads(self._root.read(_RUNNING)))
+        except (OSError, ValueError, TypeError):
+            return dict.fromkeys(config.names, "packets")
+
     def _tell(self, config: Config, crashed: bool) -> None:
         if crashed:
             log.warning("the last run did not stop cleanly")
         for name, each in zip(config.names, self.logs, strict=True):
             if count := each.journal.restored_packets:
                 log.info("class %r: %d packets are back from disk", name, count)
-            if loss := self.crash_losses.get(name):
-                log.warning("class %r may have lost %s", name, loss)
+        for name, loss in self.crash_losses.items():
+            log.warning("class %r may have lost %s", name, loss)
         for name, count in self.strays.items():
             log.warning(
                 "%d packets of class %r, which the configuration no longer has, are kept in %s; "
@@ -80,10 +96,14 @@ def sync_ns(config: Config, each: ClassConfig) -> int | None:
     return round(config.sync_ms * 1e6) if each.is_on_disk else None
 
 
-def _crash_loss(config: Config, each: ClassConfig) -> str | None:
+def _risk(config: Config, each: ClassConfig) -> str | None:
     if each.framing == "acknowledged":  # its producers send again whatever was not safe
         return None
-    return f"its last {config.sync_ms:g} ms of packets" if each.is_on_disk else "its queue"
+    return (
+        f"what was not yet synced (sync_ms is {config.sync_ms:g})"
+        if each.is_on_disk
+        else "its queue"
+    )
 
 
 def _folder_name(name: str) -> str:

@@ -1,5 +1,6 @@
 """Real producers and consumers for a gateway, following each class's `traffic`."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable
@@ -9,14 +10,15 @@ import numpy as np
 import zmq
 
 from gateway.config import ClassConfig, Config
-from gateway.config.addresses import Endpoint
 from gateway.errors import ConfigError
 from gateway.ports import sizing
-from gateway.ports.egress import Egress
+from gateway.ports.egress import Egress, pack
 from gateway.ports.keys import read_keys
 from gateway.ports.reader import MAX_ARRIVALS, Reader
+from gateway.ports.receipts import LEASE
+from gateway.ports.safety import Unsafe
 from gateway.ports.sockets import Sockets
-from gateway.store.packets import blank
+from gateway.store.packets import WORD, Packets, blank
 from gateway.system.waiting import wait
 from gateway.traces.arrivals import Source, require_traffic, sources
 
@@ -64,7 +66,7 @@ class Producers:
         every = sources(config, np.ones((1, len(config.classes))), np.random.default_rng())
         self._slot_ns = config.slot_ns
         self._producers = [
-            _Producer(each, source, _open_peer(config, sockets, zmq.PUSH, each.ingress, _SEND_MARK))
+            _Producer(each, source, _open_peer(config, sockets, each, is_producer=True))
             for each, source in zip(config.classes, every, strict=True)
             if each.traffic
         ]
@@ -74,9 +76,7 @@ class Producers:
         """Wait until every producer has connected, or for `seconds`."""
         deadline = time.monotonic() + seconds
         for producer in self._producers:
-            producer.egress.socket.poll(
-                round(1000 * max(0, deadline - time.monotonic())), zmq.POLLOUT
-            )
+            producer.socket.poll(round(1000 * max(0, deadline - time.monotonic())), zmq.POLLOUT)
 
     def run(self, slots: float, should_stop: Callable[[], bool]) -> None:
         ticks = max(1, self._slot_ns // _TICK_NS)
@@ -93,10 +93,24 @@ class Producers:
             played += 1
 
 
+class _Offers:
+    def __init__(self, socket: zmq.Socket[bytes]) -> None:
+        self._unsafe, self._settled, self._moved = Unsafe(socket), 0, time.monotonic()
+
+    def send(self, packets: Packets) -> int:
+        unsafe, count = self._unsafe, len(packets.records)
+        if is_stuck := time.monotonic() > self._moved + _CONNECT_SECONDS:
+            unsafe.start_over()  # the gateway may have restarted
+        if is_stuck or unsafe.settled > self._settled:
+            self._settled, self._moved = unsafe.settled, time.monotonic()
+        return count if unsafe.add(count, pack(packets)) else 0
+
+
 class _Producer:
     def __init__(self, each: ClassConfig, source: Source, socket: zmq.Socket[bytes]) -> None:
-        self.offered = Offered(each.name)
-        self.egress = Egress(socket, each.framing)
+        self.offered, self.socket = Offered(each.name), socket
+        is_stock = each.framing != "acknowledged"
+        self._sink = Egress(socket, each.framing) if is_stock else _Offers(socket)
         self._source = source
         self._blank = blank(0, 0)
         self._slots: list[tuple[int, int]] = []
@@ -121,7 +135,7 @@ class _Producer:
         while (count := min(due - self._done, MAX_ARRIVALS)) > 0:
             if len(self._blank.records) < count or self._blank.records[0]["size"] != size:
                 self._blank = blank(count, size)
-            sent = self.egress.send(self._blank.first(count))
+            sent = self._sink.send(self._blank.first(count))
             self.offered.sent += sent
             self.offered.held_back += count - sent
             self._done += count
@@ -132,31 +146,57 @@ class Consumers:
 
     def __init__(self, config: Config, sockets: Sockets) -> None:
         self.received = 0
-        self._readers = []
-        framings = {each.egress: each.framing_out for each in config.classes if each.egress}
-        for egress, framing in framings.items():
-            socket = _open_peer(config, sockets, zmq.PULL, egress, sizing.receive_mark(framing))
-            self._readers.append(Reader(socket, framing, sizing.backstop_bytes(config)))
+        self._readers, self._dealers = [], []
+        for each in {each.egress: each for each in config.classes if each.egress}.values():
+            socket = _open_peer(config, sockets, each, is_producer=False)
+            if each.framing_out == "acknowledged":
+                self._dealers.append(socket)
+            else:
+                self._readers.append(
+                    Reader(socket, each.framing_out, sizing.backstop_bytes(config))
+                )
 
     def run(self, should_stop: Callable[[], bool]) -> None:
+        descriptors = [each.descriptor for each in self._readers]
+        descriptors += [each.fileno() for each in self._dealers]
         while True:
             for reader in self._readers:
                 reader.take(count := len(reader.read().records))
                 self.received += count
+            for socket in self._dealers:
+                self._acknowledge(socket)
             if should_stop():
                 return
             if not any(reader.more for reader in self._readers):
-                wait([reader.descriptor for reader in self._readers], 100_000_000)
+                wait(descriptors, 100_000_000)
+
+    def _acknowledge(self, socket: zmq.Socket[bytes]) -> None:
+        with contextlib.suppress(zmq.Again):
+            while True:
+                if len(frames := socket.recv_multipart(zmq.DONTWAIT)) > 1:
+                    lease, first = LEASE.unpack(frames[-2])
+                    self.received += (count := int.from_bytes(frames[-1][:WORD], "little"))
+                    socket.send(LEASE.pack(lease, first + count), zmq.DONTWAIT)
 
 
 def _open_peer(
-    config: Config, sockets: Sockets, kind: int, endpoint: Endpoint, mark: int
+    config: Config, sockets: Sockets, each: ClassConfig, is_producer: bool
 ) -> zmq.Socket[bytes]:
     """The other end of one of the gateway's sockets. With CURVE, it shows the gateway's own key."""
-    socket = sockets.create(kind, endpoint.peer(), mark)
+    if is_producer:
+        kind, endpoint, framing, mark = zmq.PUSH, each.ingress, each.framing, _SEND_MARK
+    else:
+        assert each.egress is not None
+        kind, endpoint, framing = zmq.PULL, each.egress, each.framing_out
+        mark = sizing.receive_mark(framing)
+    socket = sockets.create(
+        zmq.DEALER if framing == "acknowledged" else kind, endpoint.peer(), mark
+    )
+    if framing == "acknowledged":
+        socket.probe_router = not is_producer
     if config.is_encrypted(endpoint):
         keys = read_keys(config)
-        if endpoint.connects or keys.public not in keys.admitted(to_egress=kind == zmq.PULL):
+        if endpoint.connects or keys.public not in keys.admitted(to_egress=not is_producer):
             raise ConfigError(
                 f"{config.file}: {endpoint}: loadgen can use an encrypted endpoint only if the "
                 "gateway binds it, and the gateway's own public key is in clients_dir (for an "

@@ -49,7 +49,7 @@ class AcknowledgedEgress:
         self._consumers: dict[bytes, None] = {}  # the first holds the lease
         self._lease = self._sent = self._acknowledged = self._bytes = 0
         self._batches: deque[tuple[Owner, int, int]] = deque()  # each one's end, and its size
-        self._moved_ns = self._probed_ns = 0
+        self._moved_ns = self._probed_ns = self._roll_ns = 0
         self._has_gone = False
         pack(blank(0, 0))  # loads the kernels
         batch_of(blank(0, 0).records)
@@ -65,6 +65,8 @@ class AcknowledgedEgress:
         if waited_ns > _HUNG_NS and not self.is_hung:
             log.warning("%s: its consumer has stopped acknowledging packets", self._name)
         self.is_hung = waited_ns > _HUNG_NS
+        if waited_ns > _REPLACED_NS:
+            self._call_roll()
         if self._has_gone or (waited_ns > _REPLACED_NS and len(self._consumers) > 1):
             del self._consumers[holder := next(iter(self._consumers))]
             if not self._has_gone:
@@ -102,6 +104,15 @@ class AcknowledgedEgress:
             self._has_gone = True
         return not self._has_gone
 
+    def _call_roll(self) -> None:
+        """Forget the standbys that have gone."""
+        for standby in list(self._consumers)[1:] if monotonic_ns() > self._roll_ns else ():
+            self._roll_ns = monotonic_ns() + _PROBE_NS
+            try:
+                self._socket.send_multipart([standby, b""], zmq.DONTWAIT)
+            except zmq.ZMQError:
+                del self._consumers[standby]
+
     def _listen(self, now_ns: int) -> None:
         for _ in range(_MOST_READS):
             try:
@@ -109,7 +120,9 @@ class AcknowledgedEgress:
             except zmq.Again:
                 return
             is_holder = consumer == next(iter(self._consumers), None)
-            self._consumers.setdefault(consumer)
+            if consumer not in self._consumers:
+                self._call_roll()
+                self._consumers[consumer] = None
             if frames == [b""] and is_holder:  # it chose its own routing id, and has come back
                 self._has_gone = False
                 self._renew()

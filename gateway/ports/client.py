@@ -31,6 +31,7 @@ Framing = Literal["batch", "acknowledged"]
 KeyFiles = tuple[str | PathLike[str], str | PathLike[str]]
 
 _MAX_BATCH_BYTES = 8 << 20  # half of what a gateway accepts
+_MAX_OFFER_BYTES = 63 << 20  # a gateway may hang up on more, and it would be sent again for ever
 _MARK = 64
 _GLANCE_MS = 50
 _RECEIPTS_MS, _PARTING_MS = 5, 500
@@ -86,7 +87,7 @@ class _Client:
         self._context = zmq.Context()
         self._socket = socket = self._context.socket(zmq.DEALER if self._acknowledges else kind)
         if self._acknowledges:  # nothing is kept for a connection that is not there
-            socket.immediate, socket.probe_router = kind == zmq.PUSH, kind == zmq.PULL
+            socket.immediate, socket.probe_router = True, kind == zmq.PULL
         address, socket.ipv6 = _choose_address(peer)
         socket.hwm, socket.linger = _MARK, 0
         if self._acknowledges and kind == zmq.PULL:  # a dropped acknowledgement might be the last
@@ -172,6 +173,8 @@ class Producer(_Client):
         with self._lock:
             size = self._size + len(payload) + 4
             if size > self._max_bytes or not self._batch:
+                if self._unsafe and len(payload) > _MAX_OFFER_BYTES:
+                    raise ValueError("the acknowledged framing takes packets of up to 63 MiB")
                 self._flush()
                 size, self._due = len(payload) + 4, time.monotonic() + self._max_age
                 self._started.notify_all()
@@ -202,10 +205,8 @@ class Producer(_Client):
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait until every packet so far is `safe`. Raises `TimeoutError`."""
-        unsafe, until = (
-            self._require_receipts(),
-            time.monotonic() + (math.inf if timeout is None else timeout),
-        )
+        unsafe = self._require_receipts()
+        until = time.monotonic() + (math.inf if timeout is None else timeout)
         with self._lock:
             wanted = unsafe.offered + len(self._batch)
             self._due = 0 if self._batch else self._due

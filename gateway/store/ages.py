@@ -1,4 +1,4 @@
-"""Carries packets' arrival times over a restart, so that none is taken for older than it is."""
+"""Carries arrival times over a restart, and over a reboot as far as the calendar allows."""
 
 import functools
 import time

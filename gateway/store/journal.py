@@ -84,7 +84,7 @@ class Journal:
 
     @property
     def is_idle(self) -> bool:
-        return not (self._given or self._unwritten or self._segments)
+        return not (self._given or self._unwritten or self._segments or self.problem)
 
     def step(self, is_last: bool = False) -> None:
         """Do whatever is due, or at the last, all that is left."""
@@ -115,6 +115,8 @@ class Journal:
                 self._write(self._next_run(), clock, released)
         elif self._segments and released > self._noted and (is_last or is_stale):
             self._write([], clock, released)  # so that a crash repeats little
+        elif self.problem and not (self._unwritten or is_last):
+            self._write([], clock, released)  # to find out whether it has been mended
 
     def _next_run(self) -> list[_Unwritten]:
         """Those that can share one sync and one extent, up to a file's worth."""
@@ -148,7 +150,7 @@ class Journal:
         self._clear(len(run))
         self.written_bytes += length
         self._noted, self._noted_ns = released, clock.now_ns
-        if self.problem and run:
+        if self.problem and not self._unwritten:
             self.problem = None
             log.info("%s can be written again", self._folder.path)
         if segment.length >= FILE_BYTES:
@@ -189,11 +191,8 @@ class Journal:
         problem = f"cannot write {self._folder.path}: {error.strerror}"
         if problem != self.problem:
             log.error("%s; the class is kept in memory until it can", problem)
-        self.problem, self.errors, self._retry_ns = (
-            problem,
-            self.errors + 1,
-            clock.now_ns + _RETRY_NS,
-        )
+        self.problem, self.errors = problem, self.errors + 1
+        self._retry_ns = clock.now_ns + _RETRY_NS
         self._seal()  # after a failed sync, nothing says what the rest of this file holds
 
     def _read_ahead(self) -> None:

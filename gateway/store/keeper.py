@@ -7,6 +7,7 @@ as `behind`.
 
 import logging
 import threading
+import time
 from collections import deque
 
 import numpy as np
@@ -35,14 +36,10 @@ class KeptLog(Log):
         self, cores: Records, ring: Ring, index: int, journal: Journal, sync_ns: int | None
     ) -> None:
         super().__init__(cores, ring, index, journal.first_number)
-        self.journal, self.sync_ns = journal, sync_ns
-        queue = cores["queues"][:, index]
-        self._spills, self._behind, self._settings = (
-            queue["spills"],
-            queue["behind"],
-            queue["settings"],
-        )
-        self._disk = queue["disk"]
+        self.journal, self.sync_ns, queue = journal, sync_ns, cores["queues"][:, index]
+        self._paged, self._spills, self._behind = queue["paged"], queue["spills"], queue["behind"]
+        self._settings, self._disk = queue["settings"], queue["disk"]
+        self._paged[0] = sync_ns is not None  # for good, since it decides the ring's length
         self._saved = self.tail  # the journal has been given every live packet below this
         self._recalled = journal.released  # and has given back those below this
         self._returned: Packets | None = None  # given back, and waiting for room
@@ -54,7 +51,7 @@ class KeptLog(Log):
         self._work = threading.Event()
         self._thread: threading.Thread | None = None
         self._is_closing = False
-        _restore(*self._at, journal.restored_packets, journal.restored_bytes, sync_ns is not None)
+        _restore(*self._at, journal.restored_packets, journal.restored_bytes)
         _tend(*self._at, NEVER, 0)
         _recall(*self._at, ring[:0], 0)
         _lose(*self._at, 0, 0)
@@ -69,12 +66,13 @@ class KeptLog(Log):
             super().append(arrivals, passed, kept, now_ns)
             return
         super().append(arrivals, passed, kept[:0], now_ns)
-        packets = gather(arrivals.after(passed), kept)._replace(
-            origin=self.origin, number=self.tail
-        )
+        packets = gather(arrivals.after(passed), kept)
+        packets = packets._replace(origin=self.origin, number=self.tail)
         if len(packets.records):
             self._save(NEVER)  # the journal takes them in order
             packets.records["arrived_ns"] = now_ns
+            if self._behind.item() == len(packets.records):
+                self._recalled = packets.number
             self._saved = self.tail = packets.end
             self._give(packets, now_ns + (self.sync_ns or 0), True)
             self._mark(now_ns, len(packets.records))
@@ -88,9 +86,9 @@ class KeptLog(Log):
         else:
             self._take_back(now_ns)
         overdue = self._count_overdue(now_ns)
-        if _tend(*self._at, self._saved, overdue) <= now_ns - (
-            NEVER if self.sync_ns is None else self.sync_ns
-        ):
+        unsaved_ns = _tend(*self._at, self._saved, overdue)
+        is_due = self.sync_ns is not None and unsaved_ns <= now_ns - self.sync_ns
+        if is_due and journal.unwritten_bytes < MOST_UNWRITTEN_BYTES:
             self._save(_SAVE_BYTES)
         journal.released = self.released
         self._note_room()
@@ -102,9 +100,16 @@ class KeptLog(Log):
         return min(self.oldest, self._recalled if self._behind.item() else self.tail)
 
     def open_wide(self) -> None:
-        """At a stop: let in whatever producers have sent, to be saved with the rest."""
+        """At a stop: save the log, and let in behind it whatever producers have sent."""
+        journal = self.journal
+        while self._save(_SAVE_BYTES):
+            self._wake()
+            while journal.unwritten_bytes > _SAVE_BYTES and not journal.problem:
+                time.sleep(0.001)
+            if journal.problem:
+                return
         self._settings["buffer_packets"] = self._settings["buffer_bytes"] = NEVER
-        _restore(*self._at, 0, 0, True)
+        self._paged[0] = True
 
     def close(self) -> bool:
         """Save every packet that is left. Returns whether that could be done."""
@@ -113,10 +118,13 @@ class KeptLog(Log):
         if self._thread:
             self._work.set()
             self._thread.join()
-        while self._save(_SAVE_BYTES) and not journal.problem:
+        has_more = True
+        while has_more:
+            has_more = self._save(_SAVE_BYTES)
             journal.step(is_last=True)
-        journal.step(is_last=True)
-        return not journal.unwritten_bytes
+            if journal.unwritten_bytes:
+                return False
+        return True
 
     def _save(self, most_bytes: int) -> bool:
         """Give the journal what is in the log and not yet there. Returns whether there is more."""
@@ -193,8 +201,8 @@ class KeptLog(Log):
 
 
 @kernel
-def _restore(cores: Records, ring: Ring, index: int, packets: int, size: int, paged: bool) -> None:
-    paging.restore(cores[0].queues[index], packets, size, paged)
+def _restore(cores: Records, ring: Ring, index: int, packets: int, size: int) -> None:
+    paging.restore(cores[0].queues[index], packets, size)
 
 
 @kernel

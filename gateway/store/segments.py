@@ -7,6 +7,7 @@ END is one past its last packet's number, so that a start need read only the fir
 import contextlib
 import logging
 import re
+import secrets
 from dataclasses import dataclass, field
 
 from gateway.errors import GatewayError
@@ -58,6 +59,7 @@ class Leftovers:
     segments: list[Segment] = field(default_factory=list)
     extents: list[Extent] = field(default_factory=list)
     released: int = 0
+    set_aside: int = 0  # files that could not be read, and whose names do not say what they hold
     last_seen: Clock | None = None
 
     @property
@@ -103,7 +105,12 @@ def _scan(folder: Folder, segment: Segment, found: Leftovers, is_sealed: bool) -
     if sound:
         last, segment.length = sound[-1]
         found.released, found.last_seen = max(found.released, last.released), last.clock
-    if is_sealed or length is None:
+    if is_sealed:
+        return
+    if length is None:
+        found.set_aside += 1
+        with contextlib.suppress(OSError):
+            folder.rename(segment.name, f"{segment.name}.{secrets.token_hex(4)}.unreadable")
         return
     if sound:
         segment.end = max(each.packets.number + len(each.packets.records) for each, _ in sound)

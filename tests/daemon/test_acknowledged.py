@@ -1,6 +1,7 @@
 """Queues on disk and the acknowledged framing, under real daemons."""
 
 import resource
+import subprocess
 import time
 
 import pytest
@@ -9,7 +10,7 @@ import zmq
 from gateway import Consumer, Producer
 from tests.support.chaos import run_chaos
 from tests.support.far_end import FarEnd, uplink
-from tests.support.live import wait_for
+from tests.support.live import GATEWAY, wait_for
 
 ACKNOWLEDGED = {"framing": "acknowledged", "when_full": "block"}
 ALARM = {"name": "alarm", "deadline_ms": 1_000, "max_missed": 0.01}
@@ -51,6 +52,17 @@ def test_alarms_outlast_a_crash_and_the_log_says_what_may_not_have(site):
         == gateway.scrape()("restored_packets")
         == 0
     )
+
+
+def test_a_reload_puts_a_class_on_disk_with_what_it_has_queued(site):
+    gateway = site().start()
+    gateway.producer().send(b"kept")
+    gateway.await_metric("queue_packets", 1)
+    gateway.keys["classes"][0] |= {"deadline_ms": 1_000, "budget": 0.01}
+    gateway.reload()
+    gateway.await_metric("disk_written_bytes_total", 1)
+    crash(gateway)
+    assert gateway.start().consumer().recv() == b"kept"
 
 
 def test_the_packets_of_a_class_that_has_gone_are_kept_and_reported(site):
@@ -133,6 +145,32 @@ def test_the_receiver_recognises_what_a_restarted_gateway_sends_again(site, sche
         consumer.acknowledge()
         gateway.await_metric("uplink_packets_acknowledged_total", 101)
     assert far_end.scrape()("receiver_packets_repeated_total") == 100
+
+
+def test_a_gateway_starts_and_carries_packets_on_a_read_only_disk(site, tool):
+    gateway = site(ALARM).start()
+    assert gateway.stop() == 0
+    state = gateway.folder / "state"
+    private = [tool("unshare"), "--map-root-user", "--mount", "sh", "-c"]
+    freeze = f"mount --bind {state} {state} && mount -o remount,bind,ro {state}"
+    if subprocess.run([*private, freeze]).returncode:
+        pytest.skip("this user may not make a mount namespace")
+    run = f"{freeze} && exec {GATEWAY} run {gateway.file}"
+    gateway.process = subprocess.Popen([*private, run])
+    gateway.producer().send(b"fire")
+    assert gateway.consumer().recv() == b"fire"
+    gateway.await_metric("disk_failing", 1)
+
+
+def test_loadgen_speaks_the_acknowledged_framing(site):
+    gateway = site(ACKNOWLEDGED | {"traffic": {"model": "poisson", "rate_pps": 1_000}}).start()
+    gateway.spawn("loadgen")
+    gateway.await_metric("uplink_packets_acknowledged_total", 500)
+
+
+def test_a_packet_that_would_be_sent_for_ever_is_refused(site):
+    with producer_of(site(ACKNOWLEDGED)) as producer, pytest.raises(ValueError, match="63 MiB"):
+        producer.send(bytes(64 << 20))
 
 
 def test_a_healthy_link_writes_nothing(site):

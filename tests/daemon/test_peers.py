@@ -83,32 +83,26 @@ def test_closing_a_producer_says_if_its_own_kernel_still_has_packets(site):
         producer.close(timeout=1)
 
 
+@pytest.mark.parametrize("has_disk", [True, False])
 @pytest.mark.parametrize("transport", ["tcp", "ipc"])
-def test_what_a_stop_discards_is_counted_or_warned_of(site, transport):
+def test_a_stop_saves_what_blocked_producers_sent_or_says_what_it_lost(site, transport, has_disk):
     keys = BLOCKED | ({"ingress": tcp()} if transport == "tcp" else {})
     gateway = site(keys, link={"source": "fixed", "rate_pps": 500}, drain_ms=500).start()
     consumer, producer = gateway.consumer(rcvhwm=0), gateway.producer(sndhwm=0)
     for number in range(20_000):
         producer.send(b"%200d" % number)
     gateway.await_metric("packets_sent_total", 100)
+    if not has_disk:
+        (gateway.folder / "state/queues/class0.queue").touch()
     assert gateway.stop() == 0
-    (line,) = re.findall(r"WARNING stopped with .*", gateway.log)
-    assert "unknown loss" in line
-    unread = re.search(r"([\d,]+) bytes", line)
-    counted = (
-        int(re.search(r"\d+", line)[0]) + int(unread[1].replace(",", "") if unread else 0) / 202
-    )
+    (left,) = re.findall(r"stopped with (\d+) packets left(?:;|$)", gateway.log, re.MULTILINE)
     gateway.keys["link"]["rate_pps"] = 100_000
     gateway.save()
-    gateway.start()
-    numbers = [-1]
-    while numbers[-1] < 19_999:
-        numbers.append(int(consumer.recv()))
-        if numbers[-1] < 19_999 and not consumer.poll(2_000):  # it had written them all
-            break
-    lost = 20_001 - len(numbers)
-    assert lost > 45
-    assert 0 <= lost - counted < 45  # the 8 KiB that the producer's ZeroMQ was writing
+    assert gateway.start().scrape()("crash_loss_possible") == (not has_disk)
+    numbers = [int(consumer.recv()) for _ in range(20_000 - int(left))]
+    assert numbers == list(range(len(numbers)))
+    assert (int(left) == 0) == has_disk
+    assert not consumer.poll(200)
 
 
 def test_producers_that_come_and_go_at_light_load_count_as_no_loss(site):

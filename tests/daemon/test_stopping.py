@@ -21,15 +21,17 @@ def test_sigterm_sends_the_queue_and_what_zeromq_holds(site):
     assert "stopped with 0 packets left" in gateway.log
 
 
-def test_with_no_consumer_it_stops_and_says_what_was_left(site):
+def test_with_no_consumer_it_stops_and_saves_what_was_left(site):
     gateway = site({"buffer_packets": 50, "when_full": "block"}, drain_ms=300).start()
     producer = gateway.producer()
     for _ in range(80):
         producer.send(b"")
     gateway.await_metric("queue_packets", 50)
     assert gateway.stop() == 0
-    assert "left 50 queued and 30 unread" in gateway.log
+    assert "stopped with 0 packets left; 80 more are saved" in gateway.log
     assert not (gateway.folder / "in0").exists()
+    consumer = gateway.start().consumer()
+    assert [consumer.recv() for _ in range(80)] == [b""] * 80
 
 
 def test_a_stalled_consumer_cannot_keep_it_from_stopping(site):
@@ -47,7 +49,7 @@ def test_a_producer_that_never_pauses_cannot_either(site):
     gateway = site(drain_ms=3_600_000).start()
     with Stream(gateway) as stream:
         assert gateway.stop() == 0
-    sent = int(re.search(r"sent (\d+), dropped 0; left 0 queued and 0 unread", gateway.log)[1])
+    sent = int(re.search(r"sent (\d+), dropped 0; saved 0 queued and 0 unack", gateway.log)[1])
     assert stream.received[0] == list(range(sent))
 
 
@@ -89,11 +91,10 @@ def test_a_blocked_producer_that_never_pauses_is_cut_off_in_time(site):
     with Stream(gateway, per_ms=10):
         gateway.await_metric("packets_sent_total", 1_000)
         assert gateway.stop() == 0
-    assert "an unknown loss at producers" in gateway.log  # it was cut off, and that is said
-    assert int(re.search(r"stopped with (\d+) packets", gateway.log)[1]) < 1_200
+    assert re.search(r"stopped with 0 packets left.*; \d+ more are saved", gateway.log)
 
 
-def test_a_connecting_ingress_counts_what_it_leaves_unread(site):
+def test_a_connecting_ingress_saves_what_it_had_not_read(site):
     lane = {
         "ingress": f">tcp://127.0.0.1:{free_port()}",
         "buffer_packets": 10,
@@ -105,4 +106,4 @@ def test_a_connecting_ingress_counts_what_it_leaves_unread(site):
         producer.send(b"")
     gateway.await_metric("queue_packets", 10)
     assert gateway.stop() == 0
-    assert "left 10 queued and 490 unread" in gateway.log
+    assert "stopped with 0 packets left; 500 more are saved" in gateway.log

@@ -260,6 +260,35 @@ def test_a_full_disk_makes_no_false_promise_and_is_tried_again():
     assert run.drain() == list(range(40_000))
 
 
+def test_a_mended_disk_is_noticed_with_nothing_to_write():
+    run = Run(disk := Disk())
+    disk.error = errno.EIO
+    run.offer(range(5))
+    assert run.play(20).play(200, 10).journal.problem
+    disk.error = None
+    assert (run.play(120).journal.problem, disk.names()) == (None, [])
+
+
+def test_a_stop_saves_everything_if_the_disk_has_just_been_mended():
+    run = Run(disk := Disk(), store="memory", buffer_packets=200_000)
+    run.offer(range(200_000))
+    run.journal.problem = "it was full"
+    assert run.log.close()
+    assert Run(disk).journal.restored_packets == 200_000
+
+
+def test_a_file_that_cannot_be_read_at_the_start_is_not_deleted():
+    class Unreadable(Disk):
+        def read(self, *_):
+            raise OSError(errno.EIO, "Input/output error")
+
+    run = Run(disk := Disk())
+    run.offer(range(5))
+    run.play(20)
+    after = Run(disk := Unreadable({name: file[0] for name, file in disk.files.items()})).play(5)
+    assert after.journal.restored.set_aside == len(disk.names()) == 1
+
+
 @pytest.mark.parametrize(
     ("boot", "now_s", "calendar_s", "age_s"),
     [

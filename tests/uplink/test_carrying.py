@@ -172,7 +172,7 @@ def test_either_end_can_restart(site, uplink):
     assert (far_end.process.wait(), "stopped with 0 packets left" in far_end.log) == (0, True)
 
 
-def test_stopping_reports_what_was_never_acknowledged(relayed):
+def test_stopping_saves_what_was_never_acknowledged(relayed):
     gateway, _, relay = relayed(BULK)
     gateway.keys["drain_ms"] = 300
     gateway.save()
@@ -184,7 +184,10 @@ def test_stopping_reports_what_was_never_acknowledged(relayed):
     producer.send(b"2")
     gateway.await_metric("packets_sent_total", 2)
     assert gateway.stop() == 0
-    assert "1 sent packets were never acknowledged" in gateway.log
+    assert "saved 0 queued and 1 unacknowledged" in gateway.log
+    relay.swallows = ""
+    gateway.start()
+    assert consumer.recv() == b"2"
 
 
 def test_a_clean_restart_of_the_receiver_loses_and_repeats_no_large_packet(site, uplink):
