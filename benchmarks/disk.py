@@ -1,8 +1,9 @@
-"""Queues on disk, through a real daemon: a huge backlog, the rate beside SQLite's, and wear.
+"""Queues on disk, through a real daemon: a huge backlog, the rate beside SQLite's, wear, crashes.
 
     python -m benchmarks.disk backlog [--millions 1 --millions 10]
     python -m benchmarks.disk rate [--millions 2] [--rounds 5]
     python -m benchmarks.disk wear [--seconds 60]
+    python -m benchmarks.disk kills [--count 200] [--seed 0] [--carrier quic|tcp]
 
 Files go under `--folder`, which has to be on a disk: in memory, a sync costs nothing.
 """
@@ -14,7 +15,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, wait
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +27,7 @@ from benchmarks import rig
 from gateway import Consumer, Producer
 from gateway.ports.client import pack
 from gateway.ports.safety import Unsafe
+from tests.support.chaos import run_chaos
 from tests.support.live import PATIENCE_SECONDS, scenario
 
 SIZE, SYNC_MS = 200, 100
@@ -262,6 +264,19 @@ def wear(seconds: float = 60):
         written = scrape("disk_written_bytes_total")
         print(f"  all classes: {written:,.0f} bytes written, {len(files)} files", flush=True)
         assert not written and not files
+
+
+@app.command()
+def kills(count: int = 200, seed: int = 0, carrier: str = "quic"):
+    """`kill -9` the gateway, the receiver and the consumer at random, among cuts of the link."""
+    with ExitStack() as stack:
+
+        def site(*classes, **keys):
+            return stack.enter_context(rig.site(*classes, policy="strict", **keys))
+
+        produced, consumed, firsts, faults = run_chaos(site, count, seed, carrier)
+    print(f"  {dict(faults)}: {produced:,} packets, and {consumed - produced:,} repeats")
+    assert firsts == list(range(produced)), "packets were lost or reordered"
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ class SlotLoop:
         self._start_slot()
         if self.link.attend(monotonic_ns(), []) | self.scheduler.has_backlog:
             self._send()
-        self._tidy()
+        self._tend()
         end_ns = self.scheduler.slot_end_ns
         while True:
             ready = self._wait(end_ns)
@@ -79,7 +79,8 @@ class SlotLoop:
             blocked = sum(route.paused << route.index for route in self.routes)
             self.history.add(ended, *link.end_slot(now_ns), blocked)
         for route in self.routes:
-            route.tend(now_ns)
+            if route.log.confirms:
+                route.sink.is_ready()  # what it has confirmed counts towards the slot that ends
         link.start_slot(number, now_ns)
         scheduler.start_slot(now_ns, link.capacity, link.allowance)
         if scheduler.inference_ns is not None:
@@ -103,10 +104,10 @@ class SlotLoop:
                 route.receive(now_ns)
         self.link.flush(now_ns)
 
-    def _tidy(self) -> None:
-        until_ns = monotonic_ns() + min(_TIDY_NS, self._quarter_ns)
+    def _tend(self) -> None:
+        now_ns = monotonic_ns()
         for route in self.routes:
-            route.log.tidy(until_ns)
+            route.tend(now_ns, now_ns + min(_TIDY_NS, self._quarter_ns))
             if self.scheduler.slot_number % _SWEEP_SLOTS == 0:
                 route.sink.is_ready()  # frees what departed consumers held
 

@@ -51,12 +51,11 @@ class Route:
         if source.acknowledges:
             source.account(dropped, self.log.tail)
 
-    def tend(self, now_ns: int) -> None:
-        """Between two slots, in which packets may have expired, or the disk caught up."""
-        self.paused = False
-        if self.log.confirms:
-            self.sink.is_ready()
+    def tend(self, now_ns: int, until_ns: int) -> None:
+        """Once a slot, after what was waiting has been sent."""
+        self.paused = False  # packets may have expired, or the disk caught up
         self.log.tend(now_ns)
+        self.log.tidy(until_ns)
         if self.source.acknowledges:
             self.source.confirm(self.log.safe)
 

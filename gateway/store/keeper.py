@@ -78,7 +78,7 @@ class KeptLog(Log):
             self._mark(now_ns, len(packets.records))
 
     def tend(self, now_ns: int) -> None:
-        """Just before a slot starts: take back what there is room for, and save what has waited."""
+        """Once a slot: take back what there is room for, and save what has waited."""
         journal = self.journal
         if journal.is_idle and not self._behind.item():
             if self.sync_ns is None or self._saved == self.tail:

@@ -76,7 +76,7 @@ class Log:
         return min(self.oldest, self.tail)
 
     def tend(self, now_ns: int) -> None:
-        """A slot is about to start."""
+        """Once a slot."""
 
     def append(self, arrivals: Packets, passed: int, kept: Flags, now_ns: int) -> None:
         """Store what the core has just admitted: `passed` early, and of the rest, the `kept`."""

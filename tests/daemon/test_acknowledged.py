@@ -164,7 +164,7 @@ def test_a_gateway_starts_and_carries_packets_on_a_read_only_disk(site, tool):
 
 def test_loadgen_speaks_the_acknowledged_framing(site):
     gateway = site(ACKNOWLEDGED | {"traffic": {"model": "poisson", "rate_pps": 1_000}}).start()
-    gateway.spawn("loadgen")
+    gateway.spawn("loadgen", "--consume")
     gateway.await_metric("uplink_packets_acknowledged_total", 500)
 
 
