@@ -17,6 +17,7 @@ from gateway.config.host import Outbound
 from gateway.ports.egress import Egress, batch_of, pack
 from gateway.ports.monitor import Monitor
 from gateway.ports.peers import Peers
+from gateway.ports.reader import is_batch
 from gateway.ports.receipts import LEASE
 from gateway.store.packets import Bytes, Packets, blank
 
@@ -51,8 +52,7 @@ class AcknowledgedEgress:
         self._batches: deque[tuple[Owner, int, int]] = deque()  # each one's end, and its size
         self._moved_ns = self._probed_ns = self._roll_ns = 0
         self._has_gone = False
-        pack(blank(0, 0))  # loads the kernels
-        batch_of(blank(0, 0).records)
+        load_kernels()
         self._renew()
 
     def is_ready(self) -> bool:
@@ -162,6 +162,11 @@ class Share:
 
     def send(self, packets: Packets) -> int:
         return self._egress.send(packets, self._owner)
+
+
+def load_kernels() -> None:
+    is_batch(np.frombuffer(bytearray(pack(blank(0, 0))), np.uint8))
+    batch_of(blank(0, 0).records)
 
 
 def open_egress(
