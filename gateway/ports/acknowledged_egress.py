@@ -48,7 +48,7 @@ class AcknowledgedEgress:
         self.descriptor: int | None = socket.fileno()
         self.is_hung = False
         self._consumers: dict[bytes, None] = {}  # the first holds the lease
-        self._lease = self._sent = self._acknowledged = self._bytes = 0
+        self._lease = self._sent = self._acknowledged = self._bytes = self._stride = 0
         self._batches: deque[tuple[Owner, int, int]] = deque()  # each one's end, and its size
         self._moved_ns = self._probed_ns = self._roll_ns = 0
         self._has_gone = False
@@ -75,7 +75,9 @@ class AcknowledgedEgress:
         return bool(self._consumers) and self._has_room
 
     def is_clear(self) -> bool:
-        return self._sent - self._acknowledged <= _FEW_PACKETS
+        """Whether it has few packets, for one that acknowledges as many at a time as it does."""
+        most = max(_FEW_PACKETS, 2 * self._stride)
+        return not self._stride or self._sent - self._acknowledged <= most
 
     def send(self, packets: Packets, owner: Owner, label: Bytes = _NO_LABEL) -> int:
         sent = 0
@@ -132,7 +134,7 @@ class AcknowledgedEgress:
                     self._acknowledge(count, now_ns)
 
     def _acknowledge(self, count: int, now_ns: int) -> None:
-        self._moved_ns = now_ns
+        self._moved_ns, self._stride = now_ns, max(self._stride, count - self._acknowledged)
         while self._acknowledged < count:
             owner, end, size = self._batches[0]
             owner.acknowledge(min(end, count) - self._acknowledged, now_ns)
@@ -146,7 +148,7 @@ class AcknowledgedEgress:
             owner.rewind()
         self._batches.clear()
         self._lease, self._has_gone, self.is_hung = secrets.randbits(64), False, False
-        self._sent = self._acknowledged = self._bytes = 0
+        self._sent = self._acknowledged = self._bytes = self._stride = 0
 
 
 class Share:

@@ -147,6 +147,18 @@ def test_the_receiver_recognises_what_a_restarted_gateway_sends_again(site, sche
     assert far_end.scrape()("receiver_packets_repeated_total") == 100
 
 
+def test_a_far_consumer_that_fell_behind_may_still_acknowledge_by_the_thousand(site):
+    gateway = site(ACKNOWLEDGED | {"buffer_packets": 100_000}, uplink=uplink())
+    far_end = FarEnd(gateway)
+    with producer_of(gateway.start()) as producer, consumer_of(gateway) as consumer:
+        producer.send_all(packets := numbered(40_000))
+        wait_for(lambda: far_end.scrape()("receiver_stalled") and producer.safe == len(packets))
+        gateway.await_metric("uplink_stalled", 1)
+        for start in range(0, len(packets), 1_000):
+            assert [consumer.receive(20) for _ in range(1_000)] == packets[start : start + 1_000]
+            consumer.acknowledge()
+
+
 def test_a_gateway_starts_and_carries_packets_on_a_read_only_disk(site, tool):
     gateway = site(ALARM).start()
     assert gateway.stop() == 0

@@ -30,7 +30,7 @@ class Outlet:
         self.is_blocked = True
         self.turns: dict[Inbox, None] = {}  # those with packets waiting, in order
         self._changed: set[Inbox] = set()
-        self._moved_ns = self._glance_ns = 0
+        self._blocked_ns, self._glance_ns = NEVER, 0  # since when a consumer has had no room
         self._slow_glances = 0  # left before the consumer counts as quick
 
     @property
@@ -50,19 +50,19 @@ class Outlet:
 
     def deliver(self, now_ns: int) -> set[Inbox]:
         """Hand over what the consumers have room for. Returns the inboxes that have news."""
-        if self.is_blocked and self.has_consumers and now_ns - self._moved_ns > _SLOW_NS:
+        if now_ns - self._blocked_ns > _SLOW_NS:
             self._slow_glances = _QUICK_GLANCES
         self.is_blocked = self.confirms and not self.sink.is_ready()
         for inbox in self._order(now_ns):
             if self.is_blocked or (inbox.waiting and not self._serve(inbox, now_ns)):
                 break
-            self._moved_ns = now_ns
+            self._blocked_ns = NEVER
             del self.turns[inbox]
             self.add(inbox)
         # Asking takes the socket's signal, so the answer is the last word.
         self.is_blocked = not self.sink.is_ready()
-        if not self.has_consumers:
-            self._moved_ns = now_ns
+        is_full = self.is_blocked and self.has_consumers
+        self._blocked_ns = min(self._blocked_ns, now_ns) if is_full else NEVER
         changed, self._changed = self._changed, set()
         return changed
 
