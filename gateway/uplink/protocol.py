@@ -24,7 +24,7 @@ PONG = b"!"
 LEAVING = b"L"  # the receiver will deliver no more, and the gateway is to hang up
 
 _LENGTH = struct.Struct("<H")
-_PROGRESS, _DELIVERED = struct.Struct("<qIq?"), struct.Struct("<cBIq")
+_PROGRESS, _DELIVERED = struct.Struct("<qIqB"), struct.Struct("<cBIq")
 _STALLED, _REPORT, _COPY = struct.Struct("<cH"), struct.Struct("<c5q"), struct.Struct("<cBq")
 COPY_HEADER_BYTES = _COPY.size
 
@@ -54,7 +54,7 @@ class Progress(NamedTuple):
     packets: int  # delivered
     offset: int  # bytes of the next that the receiver has
     age_ns: int  # of the last delivery
-    is_acknowledged: bool = False  # by its consumer, and not just handed over
+    is_acknowledged: int = 0  # by its consumer, and not just handed over
 
 
 class Welcome(NamedTuple):

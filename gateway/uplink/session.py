@@ -195,7 +195,7 @@ class Session:
             each.log.rewind(progress.offset)
             each.written = each.released = 0
             each.writes.clear()
-            each.next, each.is_acknowledged = None, progress.is_acknowledged
+            each.next, each.is_acknowledged = None, bool(progress.is_acknowledged)
         self.is_open, self.connections = True, self.connections + 1
 
     def _plan_copies(self, channel: int, each: _Class, content: bytes, now_ns: int) -> None:
