@@ -37,6 +37,7 @@ class ClassConfig(Outbound):
     min_share: Fraction = 0.0
     expire_ms: Milliseconds | None = None
     store: Literal["disk", "memory"] | None = None
+    compress: bool = True
     traffic: Traffic | None = None
 
     @property
