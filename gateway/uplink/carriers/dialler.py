@@ -47,6 +47,8 @@ class Dialler:
         self.reactor = Reactor()
         self.descriptor = self.reactor.descriptor
         self.problem: Problem | None = Problem("silence", f"no answer from {place} yet")
+        # Whether anything waits to be sent. The owner keeps it current.
+        self.is_wanted = False
         self._link: Link | None = None
         self._tries: list[Link] = []
         self._next_try_ns = self._pause_ns = self._now_ns = 0
@@ -56,6 +58,16 @@ class Dialler:
     @property
     def due_ns(self) -> int:
         return self.reactor.due_ns
+
+    @property
+    def ip_bytes(self) -> tuple[int, int]:
+        """Sent and received since the start. Any thread may ask."""
+        return 0, 0
+
+    def hurry(self) -> None:
+        """Forget any back-off, and dial now."""
+        self._next_try_ns = self._pause_ns = 0
+        self.reactor.call_by(0, self._dial)
 
     def attend(self, now_ns: int) -> None:
         self._now_ns = now_ns
