@@ -17,11 +17,13 @@ from gateway.uplink import protocol
 from gateway.uplink.carriers.dialler import Dialler
 from gateway.uplink.carriers.interface import CONTROL
 from gateway.uplink.carriers.reactor import Reactor
+from gateway.uplink.packing import Effort, Packer
 
 _SECOND, _KEEPALIVE_S = 1_000_000_000, 25.0
 _DIAL_GAP_NS = 20_000_000  # between one process's sites
 _FLOOD_PACKETS = 62  # in each write
 _WINDOW_BYTES = 100_000  # stands in for rate control, which the carriers leave to their owner
+_PACKER = Packer(Effort(lambda: 0))  # it does not compress, so all can share it
 _PACKET = struct.pack("<I", SIZES[ALARM]) + payload(OTHER, 0, SIZES[ALARM])
 
 
@@ -89,7 +91,7 @@ class _Player:
     def _send(self, now_ns):
         index, count = (self._flood[0], _FLOOD_PACKETS) if self._flood else (ALARM, 1)
         if self._is_welcome and self._may_send(index):
-            self._connection.write(index + 1, _PACKET * count)
+            self._connection.write(index + 1, _PACKER.pack(_PACKET * count))
             self._unacknowledged[index] += len(_PACKET) * count
             self._flush(now_ns)
         self._reactor.call_by(now_ns + self._gap_ns(), self._send)

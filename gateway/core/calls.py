@@ -73,7 +73,7 @@ def passable(cores: Records, index: int, sizes: Ints, now_ns: int) -> int:
     for count in range(most):
         if not queues.may_pass(core, queue, sizes[count], left):
             return count
-        left -= queues.cost(core, sizes[count])
+        left -= queues.charge(queue, queues.cost(core, sizes[count]))
     return most
 
 

@@ -13,7 +13,7 @@ served first while either is short.
 from typing import NamedTuple
 
 from gateway.core.picking import take_all, take_within, wanted
-from gateway.core.queues import free_packets, place
+from gateway.core.queues import charge, free_packets, place
 from gateway.core.records import Core, Queue, Ring
 from gateway.system.jit import inlined_kernel, kernel
 
@@ -72,7 +72,7 @@ def _at_risk(core: Core, ring: Ring, queue: Queue) -> float:
     """
     risk = max(0.0, queue.mean_arrivals - free_packets(queue)) + queue.behind
     waiting = max(0, queue.packets - queue.overdue)
-    slots_a_packet = queue.units / max(1, queue.packets) / max(1, core.capacity)
+    slots_a_packet = charge(queue, queue.units) / max(1, queue.packets) / max(1, core.capacity)
     for sample in range(_RISK_SAMPLES):
         start = queue.overdue + waiting * sample // _RISK_SAMPLES
         stop = queue.overdue + waiting * (sample + 1) // _RISK_SAMPLES
@@ -90,7 +90,7 @@ def _at_risk(core: Core, ring: Ring, queue: Queue) -> float:
 def accrue_share(core: Core, queue: Queue) -> None:
     """Add a slot's `min_share`. It builds up only while the class is waiting for it."""
     share = queue.settings.min_share * core.capacity
-    queue.owed = min(queue.owed + share, queue.units) if core.guard else 0.0
+    queue.owed = min(queue.owed + share, charge(queue, queue.units)) if core.guard else 0.0
 
 
 @kernel

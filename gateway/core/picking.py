@@ -5,7 +5,7 @@ overdrawn by one packet at most, and a packet larger than a slot still leaves. W
 split, they are added a piece at a time, and `plan.offset` is how far into one the plan has reached.
 """
 
-from gateway.core.queues import cost, place
+from gateway.core.queues import charge, cost, place
 from gateway.core.records import Core, Queue, Ring
 from gateway.system.jit import inlined_kernel, kernel
 
@@ -22,7 +22,7 @@ def clear(core: Core) -> None:
 @kernel
 def withdraw(queue: Queue) -> None:
     """Take a class's part out of the plan, so that committing it would change nothing."""
-    queue.plan.packets = queue.plan.units = 0
+    queue.plan.packets = queue.plan.plain = queue.plan.units = 0
     queue.plan.offset = queue.offset
     queue.plan.deficit = queue.deficit if wanted(queue) or queue.paced else 0.0
 
@@ -31,7 +31,7 @@ def withdraw(queue: Queue) -> None:
 def wanted(queue: Queue) -> int:
     """The units that a class could still send: none, if it has to sit this plan out."""
     sits_out = queue.slot.refused or queue.slot.expiring or queue.paced
-    units: int = 0 if sits_out else queue.units - queue.plan.units
+    units: int = 0 if sits_out else charge(queue, queue.units) - queue.plan.units
     return units
 
 
@@ -39,10 +39,9 @@ def wanted(queue: Queue) -> int:
 def take_one(core: Core, ring: Ring, queue: Queue) -> int:
     """Add a class's next packet or piece, and return its cost."""
     rest = _rest_of_next(core, ring, queue)
-    units: int = min(rest, core.piece)
-    queue.plan.offset = 0 if units == rest else queue.plan.offset + units
-    _add(core, queue, int(units == rest), units)
-    return units
+    plain = _piece_of(core, queue, rest)
+    queue.plan.offset = 0 if plain == rest else queue.plan.offset + plain
+    return _add(core, queue, int(plain == rest), plain)
 
 
 @kernel
@@ -53,11 +52,11 @@ def take_within(core: Core, ring: Ring, queue: Queue, allowance: float) -> int:
         return 0
     if not core.counts_bytes:
         units = min(units, core.unplanned)
-        _add(core, queue, units, units)
-        return units
+        return _add(core, queue, units, units)
     spent = 0
     while core.unplanned > 0 and spent < units:
-        if spent + min(_rest_of_next(core, ring, queue), core.piece) > units:
+        plain = queue.plan.plain + _piece_of(core, queue, _rest_of_next(core, ring, queue))
+        if spent + charge(queue, plain) - queue.plan.units > units:
             break
         spent += take_one(core, ring, queue)
     return spent
@@ -70,10 +69,19 @@ def take_all(core: Core, ring: Ring, queue: Queue) -> None:
 
 
 @kernel
-def _add(core: Core, queue: Queue, packets: int, units: int) -> None:
+def _add(core: Core, queue: Queue, packets: int, plain: int) -> int:
+    """The part is charged as a whole, so that small packets are not each rounded up."""
     queue.plan.packets += packets
+    queue.plan.plain += plain
+    units: int = charge(queue, queue.plan.plain) - queue.plan.units
     queue.plan.units += units
     core.unplanned -= units
+    return units
+
+
+@kernel
+def _piece_of(core: Core, queue: Queue, rest: int) -> int:
+    return rest if rest <= core.piece else min(rest, int(core.piece / (1 - queue.saved)))
 
 
 @kernel

@@ -3,6 +3,7 @@
 import math
 
 from gateway.core import guard, picking, rules
+from gateway.core.queues import charge
 from gateway.core.records import Core, Floats, Ints, Ring, Rule
 from gateway.system.jit import kernel
 
@@ -18,7 +19,8 @@ def weigh(core: Core, action: Floats, beta: float, by_claim: bool) -> bool:
     for index in range(core.classes):
         if not math.isfinite(action[index]):
             return False
-        claim = max(1, min(core.queues[index].units, core.capacity)) if by_claim else 1
+        queue = core.queues[index]
+        claim = max(1, min(charge(queue, queue.units), core.capacity)) if by_claim else 1
         core.shares[index].weight = claim * math.exp(beta * min(max(action[index], -1.0), 1.0))
     return True
 

@@ -34,6 +34,21 @@ def cost(core: Core, size: int) -> int:
 
 
 @inlined_kernel
+def charge(queue: Queue, units: int) -> int:
+    """What so many of a class's units take from the link, once they are compressed."""
+    return units - int(units * queue.saved) if queue.saved else units
+
+
+@inlined_kernel
+def spend(core: Core, queue: Queue, units: int) -> int:
+    """Take that from the slot, and return it."""
+    charged = charge(queue, units)
+    core.left -= charged
+    queue.totals.spent_units += charged
+    return charged
+
+
+@inlined_kernel
 def admit(
     core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, gap_ns: int, kept: Flags
 ) -> tuple[int, int]:
@@ -122,7 +137,7 @@ def free_packets(queue: Queue) -> float:
 def may_pass(core: Core, queue: Queue, size: int, left: int) -> bool:
     """Whether `send_early` lets an arrival go at once, with `left` units of the slot unspent."""
     idle = queue.packets + queue.behind == 0 and not queue.slot.refused and not queue.paced
-    fits = left > 0 and cost(core, size) <= max(left, core.piece)
+    fits = left > 0 and charge(queue, cost(core, size)) <= max(left, core.piece)
     return bool(core.send_early and idle and fits and size <= queue.settings.max_packet_bytes)
 
 
@@ -130,7 +145,7 @@ def may_pass(core: Core, queue: Queue, size: int, left: int) -> bool:
 def pass_on(core: Core, queue: Queue, size: int) -> None:
     """Count a packet that was sent as it arrived."""
     _receive(queue, 1, size)
-    core.left -= cost(core, size)
+    spend(core, queue, cost(core, size))
     queue.totals.sent += 1
     queue.totals.sent_bytes += size
     queue.totals.delays[0] += 1
@@ -186,7 +201,7 @@ def send(core: Core, ring: Ring, queue: Queue, count: int, now_ns: int) -> int:
 def send_through(core: Core, ring: Ring, queue: Queue, sizes: Ints, now_ns: int) -> None:
     """Like `pass_on`, for packets that have to be kept until they are confirmed."""
     _append(core, ring, queue, sizes, now_ns, 0)
-    core.left -= send(core, ring, queue, len(sizes), now_ns)
+    spend(core, queue, send(core, ring, queue, len(sizes), now_ns))
 
 
 @kernel

@@ -116,6 +116,7 @@ TOTALS = _record(
     dropped_bytes="i8",
     deferred="i8",  # simulated arrivals that `block` held back; never received
     quota_units="i8",
+    spent_units="i8",  # with those sent early
     active_slots="i8",
     violation_slots="i8",
     interventions="i8",
@@ -145,7 +146,15 @@ SLOT = _record(
 )
 
 # A class's part of the plan. Planning writes nothing else of a queue.
-PLAN = _record(packets="i8", units="i8", offset="i8", deficit="f8", guaranteed="i8", forced="?")
+PLAN = _record(
+    packets="i8",
+    plain="i8",  # of the queue's units
+    units="i8",  # that those are charged
+    offset="i8",
+    deficit="f8",
+    guaranteed="i8",
+    forced="?",
+)
 
 QUEUE = _record(
     settings=SETTINGS,
@@ -159,7 +168,8 @@ QUEUE = _record(
     repeats="i8",  # packets from the head that have been sent once already
     packets="i8",
     bytes="i8",
-    units="i8",  # still to send
+    units="i8",  # still to send, were they not compressed
+    saved="f8",  # the share of those that compression saves, of late
     paged="?",  # only its front is kept in the ring
     spills="?",  # so the latest arrivals went behind that
     disk="i8",

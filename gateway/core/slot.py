@@ -59,7 +59,7 @@ def commit(core: Core, ring: Ring, sent: Ints, now_ns: int) -> bool:
         units = queues.send(core, ring, queue, sent[index], now_ns)
         if sent[index] == queue.plan.packets:
             units += queues.send_piece(queue, queue.plan.offset)
-        core.left -= units
+        units = queues.spend(core, queue, units)
         queue.totals.quota_units += units
         queue.owed = max(0.0, queue.owed - units)
         if sent[index] < queue.plan.packets:

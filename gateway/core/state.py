@@ -1,6 +1,6 @@
 """The state window that an actor sees (Eq. 3-8)."""
 
-from gateway.core.queues import arrived_before, place
+from gateway.core.queues import arrived_before, charge, place
 from gateway.core.records import MAX_WINDOW, Core, Feature, Floats, Queue, Records, Ring
 from gateway.system.jit import inlined_kernel, kernel
 
@@ -14,9 +14,8 @@ def record(core: Core, ring: Ring, queue: Queue, now_ns: int) -> None:
     row[Feature.BACKLOG.value] = queue.packets + queue.behind
     row[Feature.VIOLATION.value] = queue.violated
     row[Feature.CAPACITY.value] = core.capacity
-    row[Feature.UNITS.value] = queue.units + (
-        queue.behind_bytes if core.counts_bytes else queue.behind
-    )
+    behind = queue.behind_bytes if core.counts_bytes else queue.behind
+    row[Feature.UNITS.value] = charge(queue, queue.units + behind)
     row[Feature.AGE.value] = age_ns / 1e6
     row[Feature.DUE.value] = arrived_before(ring, queue, due_before_ns)
     row[Feature.ARRIVALS.value] = queue.slot.offered

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gateway.config import Config
+from gateway.core.queues import charge
 from gateway.core.records import MAX_WINDOW, Core, Drop, Feature, Ints, Queue, Records
 from gateway.errors import GatewayError
 from gateway.policy.loading import Policy, policy_name
@@ -103,7 +104,7 @@ def _write(
     for index in range(core.classes):
         queue = core.queues[index]
         row.packets[index] = min(queue.slot.offered, _MOST)
-        row.bytes[index] = min(queue.slot.offered_bytes, _MOST)
+        row.bytes[index] = min(charge(queue, queue.slot.offered_bytes), _MOST)  # as on the link
         row.refused |= (queue.slot.refused and queue.packets > 0 and capacity > 0) << index
         row.delay_ms[index] = _judged_delay_ns(core, queue) / 1e6
         # What `packets` leaves out is left out here too, so that one can be divided by the other.

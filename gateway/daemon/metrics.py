@@ -115,15 +115,12 @@ def _targets(config: Config, queues: Records) -> Iterator[Metric]:
 
 
 def _link(config: Config, core: Core, queues: Records) -> Iterator[Metric]:
-    totals = queues["totals"]
     offered = CounterMetricFamily(
         "csac_link_capacity_units", "Packets or bytes that the link could carry.", labels=["unit"]
     )
     offered.add_metric([config.unit], core["capacity_total"])
     yield offered
-    cost = totals["sent"]
-    if config.link.counts_bytes:
-        cost = totals["sent_bytes"] + totals["sent"] * config.link.overhead_bytes
+    cost = queues["totals"]["spent_units"]
     yield by_class(CounterMetricFamily, "sent_units", "Link units spent.", config, cost)
 
 

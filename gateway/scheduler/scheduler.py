@@ -208,6 +208,15 @@ class Scheduler:
         """The packets and the bytes that a class's buffer can still take."""
         return calls.room(self.cores, index)
 
+    def spend(self, units: int) -> None:
+        """Take from the slot something that was sent outside any plan."""
+        self._left -= units
+
+    @property
+    def left(self) -> int:
+        """The units that may still be sent."""
+        return int(self._left.item())
+
     @property
     def has_capacity(self) -> bool:
         """Whether any of the slot is left."""

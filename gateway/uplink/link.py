@@ -23,6 +23,7 @@ from gateway.uplink import figures, stream
 from gateway.uplink.carriers.dialler import Dialler
 from gateway.uplink.carriers.interface import Problem
 from gateway.uplink.pacing.pacer import Pacer
+from gateway.uplink.packing import Effort
 from gateway.uplink.promises import Promises
 from gateway.uplink.session import Session
 
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 _PAYLOAD_SHARE = 0.945  # of the bytes on the link
 _REVIEW_NS = 100_000_000
 _NEWS_NS, _NEWS_TRIPS = 500_000_000, 3  # enough for an acknowledgement to be lost twice
-_ANY_RATE = 1e12
+_ANY_RATE, _LEAST_BYTES = 1e12, 300
 _EVERY_CLASS = -1
 _CONNECTED = Problem("reset", "the connection was lost")  # what to say if nothing more is known
 
@@ -47,7 +48,7 @@ class _Channel:
         return self._uplink.is_up and self._uplink.session.is_ready(self._index)
 
     def send(self, packets: Packets) -> int:
-        return self._uplink.session.send(self._index, packets, monotonic_ns())
+        return self._uplink.session.send(self._index, packets)
 
 
 class Uplink(LiveLink):
@@ -62,23 +63,22 @@ class Uplink(LiveLink):
         self.endpoint, self._seconds = config.uplink.dialled, config.slot_ms / 1000
         self.pacer = Pacer(_ANY_RATE, sees_loss=self.endpoint.is_quic)
         named = dict(zip(config.names, logs, strict=True))
-        self.session = Session(
-            named, self.pacer, config.link.counts_bytes, config.uplink.keepalive_s
-        )
+        splits, keepalive_s = config.link.counts_bytes, config.uplink.keepalive_s
+        self.session = Session(named, self.pacer, splits, keepalive_s, Effort(monotonic_ns))
         self.promises = Promises(scheduler, self.pacer, self.session)
         self.sinks: list[Sink] = [_Channel(self, index) for index in range(len(logs))]
         self.is_up, self.refusals, self._counts_bytes = False, 0, config.link.counts_bytes
-        self._dialler = Dialler(
+        self.dialler = Dialler(
             "quic" if self.endpoint.is_quic else "tcp",
             self.endpoint.place,
             config.uplink.site,
             len(logs),
             keys if config.uplink_has_keys else None,
             self.session.open,
-            config.uplink.keepalive_s,
+            keepalive_s,
         )
-        self.descriptors, self.due_ns = [self._dialler.descriptor], 0
-        self._logged = self._dialler.problem  # that it has yet to try is not news
+        self.descriptors, self.due_ns = [self.dialler.descriptor], 0
+        self._logged = self.dialler.problem  # that it has yet to try is not news
         self._review_ns = self._written = self._slot_written = 0
         self._light_bytes, self._is_paced, self._was_full = 0.0, False, False
         stream.load_kernels()
@@ -88,13 +88,19 @@ class Uplink(LiveLink):
     def problem(self) -> Problem | None:
         if self.session.is_open:
             return None
-        return self._dialler.problem or self._logged or Problem("silence", "not yet connected")
+        return self.dialler.problem or self._logged or Problem("silence", "not yet connected")
 
     def prepare(self, config: Config) -> Callable[[], None]:
-        if self.stated:
-            return self.stated.prepare(config)
-        rate = capacity_range(config)[1] / self._seconds / _PAYLOAD_SHARE
-        return lambda: setattr(self.pacer, "max_rate", rate)
+        take_up_stated = self.stated and self.stated.prepare(config)
+        most = _ANY_RATE if self.stated else capacity_range(config)[1] / self._seconds
+
+        def take_up() -> None:
+            if take_up_stated:
+                take_up_stated()
+            self.pacer.max_rate = most / _PAYLOAD_SHARE
+            self.dialler.hurry()  # whatever it was refused for may have been put right
+
+        return take_up
 
     def start_slot(self, number: int, now_ns: int) -> None:
         self.is_up = self.session.is_open  # not in mid-slot, so that what has expired goes first
@@ -106,8 +112,8 @@ class Uplink(LiveLink):
         self.allowance = None if self.stated else 0.0
 
     def attend(self, now_ns: int, ready: list[int]) -> bool:
-        if self._dialler.descriptor in ready or now_ns >= self._dialler.due_ns:
-            self._dialler.attend(now_ns)
+        if self.dialler.descriptor in ready or now_ns >= self.dialler.due_ns:
+            self.dialler.attend(now_ns)
             self._obey_verdict(now_ns)
         if now_ns >= self._review_ns:
             self._review(now_ns)
@@ -122,20 +128,21 @@ class Uplink(LiveLink):
         if not self._counts_bytes:
             units /= self.session.packet_bytes
         self._scheduler.allow(classes, max(1, int(units)), within_slot=bool(self.stated))
+        if not self._is_paced and self.session.has_excess:
+            self._send_excess(allowance, now_ns)
         return bool(self._waiting() & classes) and self._scheduler.has_capacity
 
     def flush(self, now_ns: int) -> None:
         session = self.session
-        session.flush(now_ns)
+        waiting = self._waiting() if self.is_up else 0
+        session.flush(now_ns, is_behind=bool(waiting))
+        if session.written > self._written:
+            self.promises.note_ratios()
         if self._is_paced:
             self._light_bytes -= session.written - self._written
         self._written = session.written
-        self.due_ns = min(self._dialler.due_ns, session.due_ns)
-        if (
-            self.is_up
-            and (waiting := self._waiting())
-            and not (self.stated and self._scheduler.is_spent)
-        ):
+        self.due_ns = min(self.dialler.due_ns, session.due_ns)
+        if (waiting or session.has_excess) and not (self.stated and self._scheduler.is_spent):
             due_ns = self.pacer.due_ns(now_ns)
             if due_ns > now_ns:
                 self.pacer.note_limited(now_ns)
@@ -151,7 +158,7 @@ class Uplink(LiveLink):
         return (sent, False) if was_full else (self.capacity, True)
 
     def close(self) -> None:
-        self._dialler.close()
+        self.dialler.close()
 
     def metrics(self) -> Iterator[Metric]:
         yield from self.stated.metrics() if self.stated else ()
@@ -170,9 +177,19 @@ class Uplink(LiveLink):
                 found |= 1 << index
         return found
 
+    def _send_excess(self, allowance: int, now_ns: int) -> None:
+        """It was never planned, so it takes half of what there is, and leaves half to the plan."""
+        if not self._counts_bytes:
+            self.session.send_excess(allowance // 2, now_ns)
+        elif (left := self._scheduler.left) > 0:
+            self._scheduler.spend(self.session.send_excess(max(left // 2, _LEAST_BYTES), now_ns))
+
     def _review(self, now_ns: int) -> None:
         self._review_ns = now_ns + _REVIEW_NS
-        self._dialler.attend(now_ns)  # it may be this process that was silent
+        self.dialler.attend(now_ns)  # it may be this process that was silent
+        self.dialler.is_wanted = (
+            not self._scheduler.is_empty or self.session.unacknowledged_bytes > 0
+        )
         self.session.tend(now_ns)
         self._obey_verdict(now_ns)
         self.promises.review(now_ns)
@@ -182,10 +199,10 @@ class Uplink(LiveLink):
 
     def _obey_verdict(self, now_ns: int) -> None:
         if verdict := self.session.verdict:
-            self._dialler.drop(verdict, now_ns)
+            self.dialler.drop(verdict, now_ns)
             self.session.on_closed(verdict, now_ns)
         self.is_up &= self.session.is_open
-        problem = self._dialler.problem
+        problem = self.dialler.problem
         if self.session.is_open and self._logged is not _CONNECTED:
             log.info("uplink to %s: connected", self.endpoint.address)
         elif problem and problem is not self._logged:

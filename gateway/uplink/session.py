@@ -13,19 +13,24 @@ from gateway.store.log import Log
 from gateway.store.packets import Packets
 from gateway.uplink import protocol, stream
 from gateway.uplink.carriers.interface import CONTROL, Connection, Problem
+from gateway.uplink.outflow import Outflow
 from gateway.uplink.pacing.pacer import Pacer
+from gateway.uplink.packing import Effort
 from gateway.uplink.protocol import Copy, Delivered, Hello, Refusal, Report, Stalled, Welcome
 
 _SECOND = 1_000_000_000
 _LEAST_PATIENCE_NS = 3 * _SECOND
+_STALLED_SECONDS = 5  # between checks, while only a consumer at the far end is awaited
+_UNREPORTED_BYTES = 400  # that keepalives may come to, before one asks for a report
 _NO_ANSWER = Problem("silence", "no answer from the receiver; check the link")
 
 
 @dataclass
 class _Class:
     log: Log
+    outflow: Outflow
     acknowledged: int = 0  # packets, through the session
-    written: int = 0  # bytes, on this connection
+    written: int = 0  # bytes of its stream, on this connection
     released: int = 0
     # After each write that is still in flight: how many packets were whole, and `written`.
     writes: deque[tuple[int, int]] = field(default_factory=deque)
@@ -36,14 +41,16 @@ class _Class:
 
 class Session:
     def __init__(
-        self, logs: dict[str, Log], pacer: Pacer, splits: bool, keepalive_s: float
+        self, logs: dict[str, Log], pacer: Pacer, splits: bool, keepalive_s: float, effort: Effort
     ) -> None:
         self.is_open = False  # the receiver has welcomed this connection
         self.verdict: Problem | None = None  # why the connection has to be dropped
         self.stalled = 0  # a bit for each class, as the receiver last said
-        self.connections = self.written = 0
+        self.connections = self.written = 0  # the second in bytes, as they are on the link
         self.packet_bytes = 1_000.0  # a moving mean of those written
-        self._names, self._classes = list(logs), [_Class(log) for log in logs.values()]
+        self._names, self.outflows = list(logs), [Outflow(effort) for _ in logs]
+        self._classes = [_Class(*each) for each in zip(logs.values(), self.outflows, strict=True)]
+        self._gathered_ns, self._sent_ns = NEVER, 0  # when what is gathered is due, and last went
         self._pacer, self._splits, self._keepalive_s = pacer, splits, keepalive_s
         self._name = secrets.token_hex(8)
         self._connection: Connection | None = None
@@ -62,7 +69,11 @@ class Session:
     @property
     def due_ns(self) -> int:
         """When `flush` next has something to send."""
-        return self._copies[0][0] if self._copies else NEVER
+        return min(self._gathered_ns, self._copies[0][0] if self._copies else NEVER)
+
+    @property
+    def has_excess(self) -> bool:
+        return any(each.excess for each in self.outflows)
 
     def open(self, connection: Connection, now_ns: int) -> "Session":
         self._connection, self._control, self._has_report = connection, bytearray(), False
@@ -81,29 +92,32 @@ class Session:
             return False
         whole = each.writes[-1][1] - each.released if each.writes else 0  # a larger packet must end
         has_room = whole < protocol.MOST_UNACKNOWLEDGED and each.log.flying < MOST_FLYING
-        return has_room and connection.has_room(index + 1)
+        return has_room and not each.outflow.excess and connection.has_room(index + 1)
 
-    def send(self, index: int, packets: Packets, now_ns: int) -> int:
-        """Write a class's next packets. Returns how many are whole, and so will be in flight."""
+    def send(self, index: int, packets: Packets) -> int:
+        """Gather a class's next packets. Returns how many are whole, and so will be in flight."""
         each, content = self._classes[index], stream.encode(packets)
-        assert self._connection is not None
+        assert self.is_open
         if not packets.begun and each.next != (packets.origin, packets.number):
             content = stream.number(packets) + content
-        self._connection.write(index + 1, content)
-        if each.copies[0] and self._connection.sends_copies:
-            self._plan_copies(index + 1, each, content, now_ns)
+        each.outflow.add(content)
+        self._gathered_ns = min(self._gathered_ns, self._sent_ns + each.outflow.linger_ns)
         whole = len(packets.records) - (packets.unfinished > 0)
-        each.written, each.next = (
-            each.written + len(content),
-            (packets.origin, packets.number + whole),
-        )
+        each.written += len(content)
+        each.next = packets.origin, packets.number + whole
         if whole:
-            self.packet_bytes += (len(content) / whole - self.packet_bytes) * min(1, whole / 16)
+            size = len(content) * each.outflow.packer.ratio / whole
+            self.packet_bytes += (size - self.packet_bytes) * min(1, whole / 16)
             before = each.writes[-1][0] if each.writes else each.acknowledged
             each.writes.append((before + whole, each.written))
-        self.written += len(content)
-        self._asked_ns = min(self._asked_ns, now_ns)
         return whole
+
+    def send_excess(self, most: int, now_ns: int) -> int:
+        """Returns how many bytes that was."""
+        before = self.written
+        for index, each in enumerate(self.outflows):
+            self._write(index, each.take_excess(most - (self.written - before)), now_ns)
+        return self.written - before
 
     def copies(self, index: int) -> int:
         sends = self._connection and self._connection.sends_copies
@@ -112,8 +126,11 @@ class Session:
     def set_copies(self, index: int, copies: tuple[int, int]) -> None:
         self._classes[index].copies = copies
 
-    def flush(self, now_ns: int) -> None:
+    def flush(self, now_ns: int, is_behind: bool = False) -> None:
+        """Classes with slack wait for one another, unless the link `is_behind` with its queues."""
         if connection := self._connection:
+            if self._gathered_ns < NEVER:
+                self._send_gathered(now_ns, is_behind)
             while self._copies and self._copies[0][0] <= now_ns:
                 connection.post(heapq.heappop(self._copies)[1].encode())
             if marks := connection.flush(now_ns):
@@ -125,12 +142,16 @@ class Session:
             return
         if connection.heard_ns > self._asked_ns and self.is_open:
             self._asked_ns = NEVER
-        waiting = self._asked_ns < NEVER or self.stalled or any(c.writes for c in self._classes)
-        interval_ns = min(1 if waiting else NEVER, self._keepalive_s) * _SECOND
+        flying = sum(bool(each.writes) << index for index, each in enumerate(self._classes))
+        is_waiting = self._asked_ns < NEVER or flying & ~self.stalled
+        interval_s = 1 if is_waiting else _STALLED_SECONDS if self.stalled else NEVER
+        interval_ns = min(interval_s, self._keepalive_s) * _SECOND
         if now_ns - self._asked_ns > self._patience_ns:
             self.verdict = _NO_ANSWER
         elif now_ns - max(connection.heard_ns, self._pinged_ns) > interval_ns:
-            connection.post(protocol.PING)
+            # QUIC's own acknowledgement is answer enough, and is half the size of a report.
+            is_idle = not is_waiting and self._pacer.in_flight < _UNREPORTED_BYTES
+            connection.post(protocol.PONG if is_idle and connection.sends_copies else protocol.PING)
             self._asked_ns, self._pinged_ns = min(self._asked_ns, now_ns), now_ns
 
     def on_data(self, channel: int, offset: int, data: bytes, now_ns: int) -> None:
@@ -156,7 +177,9 @@ class Session:
 
     def on_closed(self, problem: Problem, now_ns: int) -> None:
         self._connection, self.is_open, self.verdict, self.stalled = None, False, None, 0
-        self._copies.clear()
+        self._copies, self._gathered_ns = [], NEVER
+        for each in self.outflows:
+            each.restart()
 
     @property
     def _patience_ns(self) -> float:
@@ -198,13 +221,27 @@ class Session:
             each.next, each.is_acknowledged = None, bool(progress.is_acknowledged)
         self.is_open, self.connections = True, self.connections + 1
 
-    def _plan_copies(self, channel: int, each: _Class, content: bytes, now_ns: int) -> None:
-        assert self._connection is not None
-        (count, gap_ns), most = (
-            each.copies,
-            self._connection.max_note_bytes - protocol.COPY_HEADER_BYTES,
-        )
-        for start in range(0, len(content), most):
-            copy = Copy(channel, each.written + start, content[start : start + most])
+    def _send_gathered(self, now_ns: int, is_behind: bool) -> None:
+        ready = [(index, each) for index, each in enumerate(self.outflows) if each.gathered]
+        is_due = is_behind or now_ns >= self._gathered_ns
+        if not is_due and sum(each.expected_bytes for _, each in ready) < self._pacer.burst:
+            return
+        is_light = not is_behind and now_ns >= self._sent_ns + protocol.UNHURRIED_NS
+        is_unhurried = is_light and all(each.linger_ns for _, each in ready)
+        for index, each in ready:
+            self._write(index, each.pack(is_unhurried), now_ns)
+        self._gathered_ns, self._sent_ns = NEVER, now_ns
+
+    def _write(self, index: int, content: bytes, now_ns: int) -> None:
+        if not (content and (connection := self._connection)):
+            return
+        connection.write(index + 1, content)
+        outflow, (count, gap_ns) = self.outflows[index], self._classes[index].copies
+        most = connection.max_note_bytes - protocol.COPY_HEADER_BYTES
+        for start in range(0, len(content) if count and connection.sends_copies else 0, most):
+            copy = Copy(index + 1, outflow.offset + start, content[start : start + most])
             for number in range(1, count + 1):
                 heapq.heappush(self._copies, (now_ns + number * gap_ns, copy))
+        outflow.offset += len(content)
+        self.written += len(content)
+        self._asked_ns = min(self._asked_ns, now_ns)

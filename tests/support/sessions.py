@@ -19,6 +19,8 @@ from gateway.store.packets import MAX_FRAMES, Packets
 from gateway.uplink import link as link_module
 from gateway.uplink.carriers.interface import CONTROL, Arrival, Problem
 from gateway.uplink.link import Uplink
+from gateway.uplink.packing import Packer
+from gateway.uplink.protocol import PONG
 from gateway.uplink.receiver.outlet import Outlet
 from gateway.uplink.receiver.sites import Receiver
 from gateway.uplink.stream import decode, encode
@@ -33,6 +35,10 @@ def framed(*frames):
     return b"".join(
         (len(f) | k).to_bytes(4, "little") + f for f, k in zip(frames, flags, strict=True)
     )
+
+
+def chunk(content):
+    return Packer(None).pack(content)
 
 
 class End:
@@ -99,6 +105,8 @@ class End:
             _, _, marks, total = self._latest or (0, 0, 0, 0)
             self._latest = Arrival(mark, now_ns, marks + 1, total + size)
         if channel is None:
+            if data == PONG and not self.world.is_cut:  # the carrier acknowledges it
+                self.other.heard_ns = self.world.now_ns
             self.handler.on_note(data, now_ns)
         else:
             self.handler.on_data(channel, offset, data, now_ns)
@@ -114,11 +122,14 @@ class End:
 
 
 class Dialler:
-    descriptor, due_ns = -1, NEVER
+    descriptor, due_ns, ip_bytes = -1, NEVER, (0, 0)
 
     def __init__(self, world, scheme, place, site, channels, keys, on_open, keepalive_s):
         self._world, self._site, self._on_open = world, site, on_open
         self.end, self.problem = None, None
+
+    def hurry(self):
+        pass
 
     def attend(self, now_ns):
         world = self._world
@@ -236,7 +247,7 @@ class World:
         return near
 
     def reset(self):
-        if near := self.uplink._dialler.end:
+        if near := self.uplink.dialler.end:
             near.end(RESET)
             near.other.end(RESET)
 

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from gateway.commands.views import _link_guard
 from gateway.uplink import protocol
 from gateway.uplink.carriers.interface import CONTROL
+from gateway.uplink.packing import Effort, Packer
 from gateway.uplink.protocol import Copy, Delivered, Hello, Progress, Refusal, Welcome, frame
 from gateway.uplink.receiver.inbox import Inbox
 from gateway.uplink.stream import decode
-from tests.support.sessions import World, framed
+from tests.support.sessions import World, chunk, framed
 from tests.support.sites import MS
 
 ALARM = {"deadline_ms": 150, "budget": 0.005, "when_full": "drop_oldest"}
@@ -30,15 +31,15 @@ def load(world, bulk=True):
     """An alarm in each slot, stamped with its time, beside all the bulk that will go."""
 
     def each_slot():
-        world.offer(0, b"%200d" % world.now_ns)
+        world.offer(0, b"%20d" % world.now_ns + world.rng.randbytes(180))
         while bulk and len(world.sources[1].waiting) < 50:
-            world.offer(1, bytes(1_200))
+            world.offer(1, world.rng.randbytes(1_200))
 
     return each_slot
 
 
 def alarm_delays_ms(world):
-    return np.array([when - int(packet[4:]) for when, _, packet in world.consumers[0].got]) / MS
+    return np.array([when - int(packet[4:24]) for when, _, packet in world.consumers[0].got]) / MS
 
 
 def hello(session="s", **classes):
@@ -157,7 +158,7 @@ def test_status_says_why_a_budget_cannot_be_kept_and_what_could_be(world):
 def test_an_idle_uplink_is_checked_only_as_often_as_asked(world):
     world = world(BULK)
     world.run(2)
-    near = world.uplink._dialler.end
+    near = world.uplink.dialler.end
     before = near._marks
     world.run(55)
     assert (near._marks - before, near.is_open) == (2, True)
@@ -189,7 +190,7 @@ def test_what_a_crashed_gateway_had_sent_is_still_delivered_and_its_name_is_soon
     world.consumers[0].room = 0
     offered = [world.offer(0, b"old")]
     world.run(1)
-    world.uplink._dialler.end.is_open = False
+    world.uplink.dialler.end.is_open = False
     world.start_gateway()
     offered.append(world.offer(0, b"new"))
     world.run(2)
@@ -218,7 +219,7 @@ def test_one_sites_flood_is_pushed_back_and_waits_behind_itself(world):
     world = world(ALARM, mbps=100)
     flooder = world.visitor("flooder")
     flooder.write(CONTROL, hello())
-    flooder.write(1, framed(bytes(200)) * 5_000)
+    flooder.write(1, chunk(framed(bytes(200)) * 5_000))
     flooder.flush(world.now_ns)
     world.consumers[0].room = 0
     world.run(0.5)
@@ -241,7 +242,7 @@ def test_a_flood_is_not_let_into_the_line_to_a_slow_consumer(world):
     world = world(ALARM, mbps=100)
     consumer, flooder = world.consumers[0], world.visitor("flooder")
     flooder.write(CONTROL, hello())
-    flooder.write(1, framed(bytes(200)) * 5_000)
+    flooder.write(1, chunk(framed(bytes(200)) * 5_000))
     flooder.flush(world.now_ns)
     consumer.room = consumer.clear_at = 600
     world.run(0.5)
@@ -282,7 +283,7 @@ def test_a_receiver_that_lies_costs_a_reconnection_and_no_packet(world, lie):
 
 def test_the_receiver_survives_mangled_messages(world):
     world = world(BULK, mbps=1_000)
-    rng, packet = world.rng, framed(b"ab", b"c")
+    rng, packet = world.rng, chunk(framed(b"ab", b"c"))
 
     def mangled(content):
         content = bytearray(content)
@@ -321,11 +322,14 @@ def test_anything_is_parsed_or_refused(kind, rest):
 @given(st.lists(st.lists(st.binary(max_size=5), min_size=1, max_size=3), min_size=1), st.data())
 def test_an_inbox_puts_a_stream_together_from_parts_in_any_order(packets, data):
     content, inbox = b"".join(framed(*each) for each in packets), Inbox(None, 3, None)
-    places = st.integers(0, len(content))
-    parts = [(start, start + 7) for start in range(0, len(content), 7)]
+    packer = Packer(Effort(lambda: 0))
+    packer.compresses = True
+    packed = b"".join(packer.pack(framed(*each)) for each in packets)
+    places = st.integers(0, len(packed))
+    parts = [(start, start + 7) for start in range(0, len(packed), 7)]
     parts += data.draw(st.lists(st.tuples(places, places)))
     for start, stop in data.draw(st.permutations(parts)):
-        inbox.add(start, content[start:stop])
+        inbox.add(start, packed[start:stop])
         inbox.sort_out(0)
     assert b"".join(each.packets.data.tobytes() for each in inbox.waiting) == content
     assert inbox.received_bytes == sum(len(frame) for each in packets for frame in each)

@@ -20,6 +20,11 @@ def allowance(paths: Paths, now_ns: int) -> int:
 
 
 @kernel
+def burst(paths: Paths) -> float:
+    return gate.burst(paths[0])
+
+
+@kernel
 def due_ns(paths: Paths) -> int:
     return gate.due_ns(paths[0])
 

@@ -49,7 +49,7 @@ class Pacer:
         self.review(0, [Promise(0, 0.0, 0, 0, 0)])
         self.review(0, [])
         _ = self.allowance(0), self.due_ns(0), self.own_time(0), self.loss, self.in_flight
-        _ = self.rate
+        _ = self.rate, self.burst
 
     def restart(self, now_ns: int, round_trip_ns: int) -> None:
         """Begin on a new connection. The rate is kept, as the best guess that there is."""
@@ -121,6 +121,11 @@ class Pacer:
     @property
     def rate(self) -> float:
         return calls.rate(self._paths)
+
+    @property
+    def burst(self) -> float:
+        """The bytes that are worth sending at a time."""
+        return calls.burst(self._paths)
 
     @property
     def least_round_trip_ns(self) -> int:

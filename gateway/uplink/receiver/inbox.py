@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gateway.store.packets import MAX_FRAMES, WORD, Bytes, Packets, blank
+from gateway.uplink.packing import Unpacker
 from gateway.uplink.protocol import MAX_WIRE_BYTES, MOST_UNACKNOWLEDGED, Refusal
 from gateway.uplink.stream import NUMBER, decode, is_numbered
 
@@ -51,7 +52,8 @@ class Inbox:
         self._count = self._delivered_ns = 0  # through the session
         self._origin = self._number = 0  # of the stream's next packet
         self._seen: dict[int, int] = {}  # by origin, the number past the highest
-        self._buffer, self._end = bytearray(), 0  # the stream's last bytes, and its length so far
+        self._buffer, self._unpacker = bytearray(), Unpacker()  # the stream's last bytes
+        self._end = 0  # of what has come in order, as it was on the link
         self._early: list[tuple[int, bytes]] = []  # a heap of what came before its turn
         self._early_bytes = 0
 
@@ -67,6 +69,10 @@ class Inbox:
     def repeated(self) -> int:
         return self.fates[Fate.REPEATED]
 
+    @property
+    def is_unhurried(self) -> bool:
+        return self._unpacker.is_unhurried and not self._early
+
     def resume(self, acknowledged: int, is_new: bool, splits: bool) -> tuple[int, int, int]:
         """Start on a new connection, of the same session or of a new one.
 
@@ -81,6 +87,7 @@ class Inbox:
         self._stale, self.orphans = self.held_packets, min(self.orphans, self.held_packets)
         del self._buffer[max(0, len(self._buffer) - _HEADER_BYTES) if is_next else 0 :]
         self._end, self._early, self._early_bytes, self.unreported = 0, [], 0, []
+        self._unpacker = Unpacker()
         return self._count, len(self._buffer), self._delivered_ns
 
     def add(self, offset: int, data: bytes) -> None:
@@ -88,13 +95,12 @@ class Inbox:
         if offset > self._end:
             heapq.heappush(self._early, (offset, data))
             self._early_bytes += len(data) + _FRAGMENT_BYTES
+            self._check_room()
         else:
             self._extend(offset, data)
             while self._early and self._early[0][0] <= self._end:
                 self._early_bytes -= len(self._early[0][1]) + _FRAGMENT_BYTES
                 self._extend(*heapq.heappop(self._early))
-        if self._early_bytes + len(self._buffer) + self.held_bytes > _MOST_BYTES:
-            raise Refusal("limit", "it goes on sending a class that has not been acknowledged")
 
     def sort_out(self, now_ns: int) -> None:
         """Hold the packets that have come whole."""
@@ -159,8 +165,14 @@ class Inbox:
 
     def _extend(self, offset: int, data: bytes) -> None:
         if offset + len(data) > self._end:
-            self._buffer += data[self._end - offset :]
-            self._end = offset + len(data)
+            data, self._end = data[self._end - offset :], offset + len(data)
+            for content in self._unpacker.unpack(data):
+                self._buffer += content
+                self._check_room()
+
+    def _check_room(self) -> None:
+        if self._early_bytes + len(self._buffer) + self.held_bytes > _MOST_BYTES:
+            raise Refusal("limit", "it goes on sending a class that has not been acknowledged")
 
     def _forget(self, held: Held) -> int:
         count = len(held.packets.records)

@@ -28,7 +28,8 @@ class Visit:
         self.connection, self.opened_ns = connection, now_ns
         self.hello: Hello | None = None
         self.routes: list[tuple[Inbox, Outlet]] = []  # by class, once it is welcome
-        self.report_ns = 0  # no sooner than this
+        self.report_ns = self._soonest_ns = 0  # no sooner than this, and than that in a hurry
+        self._has_taken = False  # since the last report
         self._receiver, self._control, self._stalled = receiver, bytearray(), 0
 
     def welcome(self, routes: list[tuple[Inbox, Outlet]], is_new: bool, now_ns: int) -> None:
@@ -56,7 +57,8 @@ class Visit:
         if messages:
             self.connection.write(CONTROL, b"".join(map(protocol.frame, messages)))
         self.connection.flush(now_ns)
-        self.report_ns = now_ns + REPORT_NS
+        self.report_ns = self._soonest_ns = now_ns + REPORT_NS
+        self._has_taken = False
 
     def has_news(self, now_ns: int) -> bool:
         return self._stalls(now_ns) != self._stalled
@@ -64,7 +66,7 @@ class Visit:
     def on_data(self, channel: int, offset: int, data: bytes, now_ns: int) -> None:
         try:
             if channel != CONTROL:
-                self._take(channel, offset, data)
+                self._take(channel, offset, data, now_ns)
                 return
             self._control += data
             for message in protocol.unframe(self._control):
@@ -79,7 +81,7 @@ class Visit:
         try:
             message = protocol.parse(note)
             if isinstance(message, Copy) and message.offset >= 0:
-                self._take(*message)
+                self._take(*message, now_ns)
             elif message == protocol.PING:
                 self._receiver.owe_report(self)
             elif message != protocol.PONG:
@@ -90,12 +92,16 @@ class Visit:
     def on_closed(self, problem: Problem, now_ns: int) -> None:
         self._receiver.part(self, problem.text)
 
-    def _take(self, channel: int, offset: int, data: bytes) -> None:
+    def _take(self, channel: int, offset: int, data: bytes, now_ns: int) -> None:
         if not 0 < channel <= len(self.routes):
             raise Refusal("malformed", "it sent a class that its hello did not name")
         inbox, outlet = self.routes[channel - 1]
         inbox.add(offset, data)
-        self._receiver.fresh[inbox] = outlet
+        if not inbox.is_unhurried:
+            self.report_ns = self._soonest_ns
+        elif not self._has_taken:
+            self.report_ns = now_ns + protocol.UNHURRIED_NS
+        self._has_taken, self._receiver.fresh[inbox] = True, outlet
         self._receiver.owe_report(self)
 
     def _stalls(self, now_ns: int) -> int:
