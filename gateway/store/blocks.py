@@ -45,16 +45,8 @@ def encode(block: Block) -> list[bytes | memoryview]:
     records = np.empty(len(packets.records), _RECORD)
     for field in "arrived_ns", "size", "frames":
         records[field] = packets.records[field]
-    header = _HEADER.pack(
-        *(
-            len(records),
-            len(packets.data),
-            packets.origin,
-            packets.number,
-            *block[1:4],
-            *block.clock,
-        )
-    )
+    own = len(records), len(packets.data), packets.origin, packets.number
+    header = _HEADER.pack(*own, *block[1:4], *block.clock)
     parts: list[bytes | memoryview] = [header, records.tobytes(), packets.data.data]
     checksum = 0
     for part in parts:

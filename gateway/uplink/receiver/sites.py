@@ -80,11 +80,8 @@ class Receiver:
             outlet.add(inbox)
         self.fresh.clear()
         for outlet in self._distinct:
-            for inbox in (
-                outlet.deliver(now_ns)
-                if outlet.turns or outlet.is_blocked or outlet.confirms
-                else ()
-            ):
+            is_due = outlet.turns or outlet.is_blocked or outlet.confirms
+            for inbox in outlet.deliver(now_ns) if is_due else ():
                 if visit := self._owners[inbox].visit:
                     self.owe_report(visit)
         if (consumers := [each.has_consumers for each in self._distinct]) != self._had_consumers:
@@ -167,11 +164,8 @@ class Receiver:
             inbox.sort_out(now_ns)  # what an earlier session left may be nowhere else
             outlet.add(inbox)
             routes.append((inbox, outlet))
-        is_new, site.session, site.visit = (
-            site.session != visit.hello.session,
-            visit.hello.session,
-            visit,
-        )
+        is_new = site.session != visit.hello.session
+        site.session, site.visit = visit.hello.session, visit
         visit.welcome(routes, is_new, now_ns)
         log.info("site %r has connected from %s", site.name, visit.connection.peer)
 
