@@ -24,6 +24,10 @@ def metrics(uplink: "Uplink", names: list[str]) -> Iterator[Metric]:
         yield GaugeMetricFamily(f"csac_uplink_{name}", meaning, value)
     yield CounterMetricFamily("csac_uplink_connections", "Connections made.", session.connections)
     yield CounterMetricFamily("csac_uplink_refusals", "Times turned away.", uplink.refusals)
+    meaning = "Bytes on the link, with every header, handshake and failed try."
+    ip_bytes = CounterMetricFamily("csac_uplink_ip_bytes", meaning, labels=["direction"])
+    for direction, count in zip(("sent", "received"), uplink.dialler.ip_bytes, strict=True):
+        ip_bytes.add_metric([direction], count)
     meaning = "1 while the far end's consumer is away or full."
     stalled = GaugeMetricFamily("csac_uplink_stalled", meaning, labels=["class"])
     meaning = "The extra copies that the guard sends of each packet."
@@ -31,12 +35,13 @@ def metrics(uplink: "Uplink", names: list[str]) -> Iterator[Metric]:
     for index, name in enumerate(names):
         stalled.add_metric([name], session.stalled >> index & 1)
         copies.add_metric([name], session.copies(index))
-    yield from (stalled, copies)
+    yield from (ip_bytes, stalled, copies)
 
 
 def status(uplink: "Uplink", names: list[str]) -> dict[str, Any]:
     pacer, session, problem = uplink.pacer, uplink.session, uplink.problem
     diagnoses = {name: uplink.promises.diagnosis(index) for index, name in enumerate(names)}
+    sent_bytes, received_bytes = uplink.dialler.ip_bytes
     return {
         "endpoint": uplink.endpoint.address,
         "problem": problem and problem.text,
@@ -46,6 +51,8 @@ def status(uplink: "Uplink", names: list[str]) -> dict[str, Any]:
         "loss": pacer.loss,
         "held_back": pacer.held_back,
         "in_flight_bytes": session.unacknowledged_bytes,
+        "sent_bytes": sent_bytes,
+        "received_bytes": received_bytes,
         "stalled": [name for index, name in enumerate(names) if session.stalled >> index & 1],
         "copies": {name: n for index, name in enumerate(names) if (n := session.copies(index))},
         "cannot_keep": {

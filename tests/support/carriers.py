@@ -134,15 +134,16 @@ class World:
 
 
 class Relay:
-    """A path for one gateway's datagrams."""
+    """A path for one gateway's datagrams. Like a NAT, it has a far port for each of its sockets."""
 
     def __init__(self, to, trip=0.0, loss=0.0, jitter=0.0, copies=0.0, bits=1e12, seed=1):
         self.trip, self.loss, self.jitter, self.copies, self.bits = trip, loss, jitter, copies, bits
-        self.outbound = []
+        self.outbound, self.delivered = [], []  # the second has what reached the gateway
         self._to, self._random = (to.host, to.port), random.Random(seed)
         self._epoll = select.epoll()
         self.descriptor = self._epoll.fileno()
-        self._near, self._far, self._gateway = self._socket(), self._socket(), None
+        self._near, self._gateway = self._socket(), None
+        self._far = defaultdict(self._socket)
         self.place = HostPort(*self._near.getsockname())
         self._queue, self._order, self._free_ns = [], itertools.count(), [0, 0]
 
@@ -151,35 +152,40 @@ class Relay:
         return self._queue[0][0] if self._queue else NEVER_NS
 
     def change_port(self):
-        old, self._far = self._far, self._socket()
+        old, self._far[self._gateway] = self._far[self._gateway], self._socket()
         old.close()
-        return self._far.getsockname()[1]
+        return self._far[self._gateway].getsockname()[1]
 
     def attend(self, now):
-        for is_out, source in enumerate((self._far, self._near)):
+        for gateway, source in [*self._far.items(), (None, self._near)]:
+            is_out = source is self._near
             with contextlib.suppress(BlockingIOError):
                 while True:
                     data, sender = source.recvfrom(2000)
                     if is_out:
                         self._gateway = sender
                         self.outbound.append((now, data))
-                    self._carry(data, is_out, now)
+                    self._carry(data, is_out, gateway or sender, now)
         for _ in range(32):
             if self.due_ns <= now:
                 _, _, is_out, data, gateway = heapq.heappop(self._queue)
-                (self._far if is_out else self._near).sendto(data, self._to if is_out else gateway)
+                if is_out:
+                    self._far[gateway].sendto(data, self._to)
+                else:
+                    self._near.sendto(data, gateway)
+                    self.delivered.append((now, data))
 
     def close(self):
-        for each in (self._near, self._far, self._epoll):
+        for each in (self._near, *self._far.values(), self._epoll):
             each.close()
 
-    def _carry(self, data, is_out, now):
+    def _carry(self, data, is_out, gateway, now):
         sent = max(now, self._free_ns[is_out]) + int((len(data) + 28) * 8 / self.bits * SECOND)
         self._free_ns[is_out] = sent
         for _ in range(1 + (self._random.random() < self.copies)):
             if self._random.random() >= self.loss:
                 due = sent + int((self.trip / 2 + self._random.random() * self.jitter) * SECOND)
-                heapq.heappush(self._queue, (due, next(self._order), is_out, data, self._gateway))
+                heapq.heappush(self._queue, (due, next(self._order), is_out, data, gateway))
 
     def _socket(self):
         made = socket.socket(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)

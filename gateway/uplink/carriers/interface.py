@@ -1,13 +1,17 @@
 """What a session and its carrier ask of each other. Times are monotonic nanoseconds."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
+
+from gateway.config.addresses import HostPort
 
 # Both ways. Channels 1 to n are the classes, from the gateway to the receiver only.
 CONTROL = 0
 MAX_CHANNELS = 255
 
 Scheme = Literal["quic", "tcp"]
+Place = HostPort | Path
 Kind = Literal[
     "lookup", "silence", "key", "revoked", "name", "protocol", "refused", "reset", "closed"
 ]

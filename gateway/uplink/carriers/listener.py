@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from gateway.config.addresses import HostPort
 from gateway.errors import GatewayError
 from gateway.ports.keys import Keys
 from gateway.uplink.carriers.handshake import Doorkeeper
-from gateway.uplink.carriers.interface import OnOpen, Problem, Scheme
+from gateway.uplink.carriers.interface import OnOpen, Place, Problem, Scheme
 from gateway.uplink.carriers.lobby import Lobby
 from gateway.uplink.carriers.problems import revoked
 from gateway.uplink.carriers.quic_server import QuicServer
@@ -17,7 +16,7 @@ from gateway.uplink.carriers.tcp_server import TcpServer
 class Listener:
     def __init__(
         self,
-        endpoints: list[tuple[Scheme, HostPort | Path]],
+        endpoints: list[tuple[Scheme, Place]],
         keys: Callable[[], Keys] | None,
         on_open: OnOpen,
         on_refusal: Callable[[Problem, str], None],
@@ -55,9 +54,7 @@ class Listener:
             self._servers.pop().close()
         self._lobby.reactor.close()
 
-    def _serve(
-        self, scheme: Scheme, place: HostPort | Path, ipc_mode: int
-    ) -> QuicServer | TcpServer:
+    def _serve(self, scheme: Scheme, place: Place, ipc_mode: int) -> QuicServer | TcpServer:
         name = f"{'ipc' if isinstance(place, Path) else scheme}://{place}"
         try:
             if scheme == "tcp":

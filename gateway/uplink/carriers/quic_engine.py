@@ -52,8 +52,12 @@ _IDLE_SECONDS = 7 * 86400
 # Half the first wait for an answer. A 9.6 kbit/s link takes a second over each try.
 _INITIAL_RTT_SECONDS = 0.75
 _PROBE_SECONDS, _QUICK_PATH_SECONDS = 1.5, 0.5
-# Within the 25 ms that aioquic announces. The gateway waits longer, for data to ride on.
-_RECEIVER_ACK_SECONDS, _GATEWAY_ACK_SECONDS = 0.010, 0.020
+# So many probes in a row come sooner. They last until the session would give up the connection.
+_EAGER_PROBES, _EAGER_PROBE_SECONDS = 16, 0.25
+# An ACK waits for a report to ride on. After the handshake, the gateway's waits longer, for data.
+_ACK_SECONDS, _GATEWAY_ACK_SECONDS = 0.022, 0.120
+# aioquic always announces 25 ms, which does not cover that.
+_GATEWAY_MAX_ACK_SECONDS = _GATEWAY_ACK_SECONDS + 0.005
 # Below AES-GCM's limit of 2^23 (RFC 9001, 6.6).
 _PACKETS_PER_KEY = 8_000_000
 
@@ -85,11 +89,15 @@ class _Recovery(QuicPacketRecovery):
     """Probes steadily through an outage, so that the path's return is soon noticed."""
 
     has_lost = False
+    _timeouts = 0  # in a row
 
     def on_loss_detection_timeout(self, *, now: float) -> None:
+        self._timeouts = self._timeouts + 1 if self._pto_count else 1
         super().on_loss_detection_timeout(now=now)
         period = self.get_probe_timeout()
-        longest = max(_PROBE_SECONDS, 2 * period if self._rtt_initialized else period)
+        steady = _EAGER_PROBE_SECONDS if self._timeouts < _EAGER_PROBES else _PROBE_SECONDS
+        # Before any answer it backs off, since the dialler's knocks find the path for less.
+        longest = max(steady, (2 if self._rtt_initialized else 4) * period)
         while period * 2**self._pto_count > longest:
             self._pto_count -= 1
 
@@ -108,7 +116,8 @@ class _Recovery(QuicPacketRecovery):
                         handler(QuicDeliveryState.LOST, *arguments)
                     if space.is_application_data:
                         break
-        self._send_probe(probes if self.get_probe_timeout() < _QUICK_PATH_SECONDS else 1)
+        is_doubled = self._timeouts <= 1 and self.get_probe_timeout() < _QUICK_PATH_SECONDS
+        self._send_probe(probes if is_doubled else 1)
 
     def _on_packets_lost(self, *, packets: Any, **others: Any) -> None:
         self.has_lost = self.has_lost or bool(packets)
@@ -157,7 +166,7 @@ class Engine(QuicConnection):
             self._original_destination_connection_id = self._peer_cid.cid = os.urandom(8)
         self._loss.__class__ = _Recovery
         self._loss._pacer = _NoPacer(max_datagram_size=DATAGRAM_BYTES)
-        self._ack_delay = _RECEIVER_ACK_SECONDS if certificate else _GATEWAY_ACK_SECONDS
+        self._ack_delay = _ACK_SECONDS
         self._local_max_streams_uni.value = self._local_max_streams_uni.sent = MAX_CHANNELS
         self._window, self._rekey_at = _Window(), _PACKETS_PER_KEY
         # Stands in for the 1-RTT space until aioquic has made it.
@@ -313,6 +322,13 @@ class Engine(QuicConnection):
         super()._initialize(peer_cid)
         self._space = self._spaces[Epoch.ONE_RTT]
         self._space.received_packets = self._window
+
+    def _confirm_handshake(self) -> None:
+        super()._confirm_handshake()
+        if self._is_client:
+            self._ack_delay = _GATEWAY_ACK_SECONDS
+        else:
+            self._loss.max_ack_delay = _GATEWAY_MAX_ACK_SECONDS
 
     def _replenish_connection_ids(self) -> None:
         """One id serves for good: spares only hide a move from onlookers, and cost bytes."""

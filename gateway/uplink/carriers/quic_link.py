@@ -1,7 +1,5 @@
 """A connection over QUIC."""
 
-import socket
-
 from aioquic.quic.events import ConnectionTerminated
 from aioquic.quic.packet import QuicErrorCode
 
@@ -11,6 +9,7 @@ from gateway.uplink.carriers.frames import Frames
 from gateway.uplink.carriers.handshake import Handshake
 from gateway.uplink.carriers.interface import CONTROL, Arrival, Problem
 from gateway.uplink.carriers.link import MAX_HELD_BYTES, Link, Owner
+from gateway.uplink.carriers.meter import Meter
 from gateway.uplink.carriers.problems import Failure
 from gateway.uplink.carriers.quic_engine import NOTE, Engine
 from gateway.uplink.carriers.quic_streams import InOrder, Piece
@@ -203,10 +202,12 @@ class QuicLink(Link):
 class DialledQuic(QuicLink):
     """The gateway's end, which has a socket to itself."""
 
-    def __init__(self, owner: Owner, handshake: Handshake, place: HostPort, now_ns: int) -> None:
+    def __init__(
+        self, owner: Owner, handshake: Handshake, place: HostPort, meter: Meter, now_ns: int
+    ) -> None:
         """Raises `OSError`."""
         family, to = numeric(place)
-        udp = Udp(socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK), serves=False)
+        udp = Udp.dialling(family, meter)
         super().__init__(owner, handshake, Engine(), udp, to, now_ns)
         self._reactor.watch(udp.descriptor, self._read)
         self.engine.connect(to, now_ns / 1e9)

@@ -1,7 +1,6 @@
 """A UDP port of the receiver, which hands each datagram to its connection."""
 
 import hmac
-import os
 import socket
 
 from aioquic.buffer import Buffer
@@ -10,7 +9,9 @@ from aioquic.quic.packet import QuicPacketType, QuicProtocolVersion, pull_quic_h
 from gateway.config.addresses import HostPort
 from gateway.uplink.carriers.handshake import Doorkeeper
 from gateway.uplink.carriers.interface import Problem
+from gateway.uplink.carriers.knocks import RESET_BYTES, echo
 from gateway.uplink.carriers.lobby import Lobby
+from gateway.uplink.carriers.meter import Meter
 from gateway.uplink.carriers.quic_engine import DATAGRAM_BYTES, ID_BYTES, Engine
 from gateway.uplink.carriers.quic_link import QuicLink
 from gateway.uplink.carriers.sockets import bound, describe
@@ -19,8 +20,7 @@ from gateway.uplink.carriers.udp import Batch, Udp
 # The work of one call, in datagrams, and what one of a TLS handshake counts for.
 _BUDGET, _HANDSHAKE_COST = 256, 32
 _MAX_REMEMBERED = 1024
-# RFC 9000, 10.3: a reset is at least 21 bytes, and shorter than what it answers, or two could loop.
-_RESET_BYTES, _TOKEN_BYTES = 22, 16
+_TOKEN_BYTES = 16
 _LONG_HEADER = 0x80
 
 
@@ -39,7 +39,7 @@ class QuicServer:
     def __init__(self, lobby: Lobby, place: HostPort) -> None:
         """Raises `OSError`."""
         self.lobby = lobby
-        self._udp = Udp(bound(place, socket.SOCK_DGRAM), serves=True)
+        self._udp = Udp(bound(place, socket.SOCK_DGRAM), serves=True, meter=Meter())
         self._links: dict[bytes, _Accepted] = {}
         # Said again to a peer that missed them, and so goes on sending. Only to its own address:
         # they are longer than what they answer, and could be turned on a third party.
@@ -110,11 +110,10 @@ class QuicServer:
 
     def _disown(self, batch: Batch) -> None:
         datagram = batch.datagrams[0]
-        if len(datagram) <= _RESET_BYTES:
+        if len(datagram) <= RESET_BYTES:
             return
         connection_id = datagram[1 : 1 + ID_BYTES]
-        noise = os.urandom(_RESET_BYTES - _TOKEN_BYTES)
-        reset = bytes([0x40 | noise[0] & 0x3F]) + noise[1:] + self._token_for(connection_id)
+        reset = echo(datagram) + self._token_for(connection_id)
         words = self._last_words.get((connection_id, describe(batch.sender)))
         self._udp.send([words or reset], batch.sender, batch.source)
 

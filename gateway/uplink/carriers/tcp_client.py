@@ -5,12 +5,12 @@ import math
 import socket
 from pathlib import Path
 
-from gateway.config.addresses import HostPort
 from gateway.uplink.carriers import problems
 from gateway.uplink.carriers.frames import Type, frame
 from gateway.uplink.carriers.handshake import Handshake
-from gateway.uplink.carriers.interface import CONTROL, Problem
+from gateway.uplink.carriers.interface import CONTROL, Place, Problem
 from gateway.uplink.carriers.link import Owner
+from gateway.uplink.carriers.meter import Meter
 from gateway.uplink.carriers.problems import Failure
 from gateway.uplink.carriers.sockets import numeric
 from gateway.uplink.carriers.tcp_link import MARK, SEGMENT_BYTES, TcpLink, ip_bytes
@@ -30,7 +30,8 @@ class DialledTcp(TcpLink):
         self,
         owner: Owner,
         handshake: Handshake,
-        place: HostPort | Path,
+        place: Place,
+        meter: Meter,
         keepalive_s: float,
         now_ns: int,
     ) -> None:
@@ -40,7 +41,7 @@ class DialledTcp(TcpLink):
         try:
             for channel in range(handshake.channels + 1):
                 on_event = self._on_class if channel else self._on_control
-                made = _connecting(place)
+                made = connecting(place, meter)
                 if channel and not isinstance(place, Path):
                     _keep_alive(made, keepalive_s)
                 self._pipes[channel] = Pipe(self._reactor, made, client_context(), on_event)
@@ -134,11 +135,11 @@ def _keep_alive(made: socket.socket, seconds: float) -> None:
         made.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
-def _connecting(place: HostPort | Path) -> socket.socket:
+def connecting(place: Place, meter: Meter) -> socket.socket:
+    """Raises `OSError`."""
     family, to = (socket.AF_UNIX, str(place)) if isinstance(place, Path) else numeric(place)
     with contextlib.ExitStack() as on_failure:
-        made = socket.socket(family, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-        on_failure.enter_context(made)
+        made = on_failure.enter_context(meter.stream(family))
         try:
             made.connect(to)
         except BlockingIOError:

@@ -9,12 +9,11 @@ import socket
 import ssl
 from pathlib import Path
 
-from gateway.config.addresses import HostPort
 from gateway.ports.sockets import require_vacant
 from gateway.uplink.carriers import problems
 from gateway.uplink.carriers.frames import Type
 from gateway.uplink.carriers.handshake import Doorkeeper
-from gateway.uplink.carriers.interface import CONTROL, Arrival, Problem
+from gateway.uplink.carriers.interface import CONTROL, Arrival, Place, Problem
 from gateway.uplink.carriers.lobby import Lobby
 from gateway.uplink.carriers.problems import Failure
 from gateway.uplink.carriers.sockets import bound, describe
@@ -89,7 +88,7 @@ class _Accepted(TcpLink):
 
 
 class TcpServer:
-    def __init__(self, lobby: Lobby, place: HostPort | Path, ipc_mode: int) -> None:
+    def __init__(self, lobby: Lobby, place: Place, ipc_mode: int) -> None:
         """Raises `OSError` or `GatewayError`."""
         self._lobby, self._place = lobby, place
         self._context = server_context(lobby.certificate)

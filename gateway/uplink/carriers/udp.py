@@ -9,6 +9,7 @@ import socket
 import struct
 from typing import NamedTuple
 
+from gateway.uplink.carriers.meter import Meter
 from gateway.uplink.carriers.sockets import SO_TIMESTAMPNS, Address, arrival_ns, prefer
 
 # Linux's numbers, which the socket module lacks.
@@ -32,8 +33,8 @@ class Batch(NamedTuple):
 
 
 class Udp:
-    def __init__(self, made: socket.socket, serves: bool) -> None:
-        self._socket, self.descriptor = made, made.fileno()
+    def __init__(self, made: socket.socket, serves: bool, meter: Meter) -> None:
+        self._socket, self.descriptor, self._meter = made, made.fileno(), meter
         for option in (socket.SO_RCVBUF, socket.SO_SNDBUF):
             prefer(made, socket.SOL_SOCKET, option, _BUFFER_BYTES)
         prefer(made, socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
@@ -45,6 +46,11 @@ class Udp:
         self._segments = True
         # Why the last datagram could not be sent, if it could not.
         self.trouble = ""
+
+    @classmethod
+    def dialling(cls, family: socket.AddressFamily, meter: Meter) -> "Udp":
+        """Raises `OSError`."""
+        return cls(socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK), False, meter)
 
     def receive(self, now_ns: int) -> Batch | None:
         try:
@@ -63,6 +69,7 @@ class Udp:
             else:
                 source = [(level, kind, bytes(4) + value[4:])]
         datagrams = [data[start : start + size] for start in range(0, len(data), size)]
+        self._meter.udp_received += len(data) + (len(datagrams) or 1) * header_bytes(sender)
         return Batch(datagrams, sender, source, arrived_ns)
 
     def send(self, datagrams: list[bytes], to: Address, source: Ancillary) -> None:
@@ -78,6 +85,7 @@ class Udp:
                 ancillary = [*source, (socket.SOL_UDP, _UDP_SEGMENT, struct.pack("H", size))]
             try:
                 self._socket.sendmsg(run, ancillary, 0, to)
+                self._meter.udp_sent += len(run) * (size + header_bytes(to))
                 self.trouble = ""
             except OSError as error:
                 self.trouble = error.strerror or ""
