@@ -11,7 +11,7 @@ import typer
 import zmq
 
 from benchmarks import rig
-from gateway.ports.client import pack
+from gateway.ports.batches import pack
 from tests.support.live import wait_for
 
 BATCH_BYTES, BYTES_A_SECOND = 500_000, 250e6

@@ -25,7 +25,7 @@ import zmq
 
 from benchmarks import rig
 from gateway import Consumer, Producer
-from gateway.ports.client import pack
+from gateway.ports.batches import pack
 from gateway.ports.safety import Unsafe
 from tests.support.chaos import run_chaos
 from tests.support.live import PATIENCE_SECONDS, scenario

@@ -70,6 +70,7 @@ def loadgen(
 
     site = load_config(config)
     terminal.remark(describe_traffic(site))
+    terminal.remark(f"Left to MQTT clients: {end}." for end in site.broker_ends)
     stop = threading.Event()
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda *_: stop.set())

@@ -63,6 +63,7 @@ def status_view(status: dict[str, Any]) -> "Group":
             for each in status["classes"]
             if each["lapsed"]
         ]
+    lines += [f"mqtt     {line}" for line in _mqtt(status.get("mqtt"))]
     lines += [f"disk     {line}" for line in _storage(status["storage"])]
     for each in status["classes"]:
         if each["keeps_budget"] is not None:
@@ -78,6 +79,23 @@ def status_view(status: dict[str, Any]) -> "Group":
             f"sent     means handed over, with no acknowledgement, for {', '.join(handed)}"
         )
     return Group(*lines, "", class_table(status["classes"]))
+
+
+def _mqtt(bridge: dict[str, Any] | None) -> Iterator[str]:
+    if not bridge:
+        return
+    for end in bridge["ends"]:
+        way = "from" if end["end"] == "ingress" else "to"
+        state = f"MQTT {end['version']}, {end['messages']:,} messages"
+        if end["problem"]:
+            state = (
+                f"{state}, but {end['problem']}" if end["version"] else f"DOWN: {end['problem']}"
+            )
+        dropped = [f"{count:,} {reason}" for reason, count in end["dropped"].items() if count]
+        state += f"; DROPPED {', '.join(dropped)}" if dropped else ""
+        yield f"{end['class']} {way} {end['broker']}, {state}"
+    if bridge["restarts"]:
+        yield f"its process has been RESTARTED {bridge['restarts']:,} time(s)"
 
 
 def _storage(storage: dict[str, Any]) -> Iterator[str]:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-_MAX_IPC_PATH_BYTES = 107
+MAX_IPC_PATH_BYTES = 107
 # Every address, a name or IPv4 address, or an IPv6 address in brackets.
 _HOST_PORT = re.compile(r"(?P<host>\*|[\w.-]+|\[[\w:.%-]+\]):(?P<port>\d{1,5})", re.ASCII)
 
@@ -60,6 +60,7 @@ class Endpoint:
     place: HostPort | Path
     connects: bool = False
     is_quic: bool = False  # only an uplink's can be
+    is_private: bool = False  # between a process and its MQTT bridge
 
     @classmethod
     def parse(cls, text: str, folder: Path = Path(), allows_quic: bool = False) -> "Endpoint":
@@ -77,8 +78,8 @@ class Endpoint:
         if rest.startswith("@"):
             raise ValueError("an abstract socket has no permissions to guard it; use a path")
         path = Path(os.path.normpath(folder.absolute() / rest))
-        if len(bytes(path)) > _MAX_IPC_PATH_BYTES:
-            raise ValueError(f"{path} is over the {_MAX_IPC_PATH_BYTES} bytes of a socket's path")
+        if len(bytes(path)) > MAX_IPC_PATH_BYTES:
+            raise ValueError(f"{path} is over the {MAX_IPC_PATH_BYTES} bytes of a socket's path")
         return cls(path, connects)
 
     @property
@@ -118,3 +119,56 @@ class Endpoint:
 
     def __str__(self) -> str:
         return (">" if self.connects else "") + self.address
+
+
+@dataclass(frozen=True)
+class Broker:
+    """An MQTT broker."""
+
+    place: HostPort
+    is_tls: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "Broker":
+        scheme, _, rest = text.removeprefix(">").partition("://")
+        is_tls, rest = scheme == "mqtts", rest.removesuffix("/")
+        if "@" in rest:
+            raise ValueError("give the login in [mqtt], as username and password_file")
+        has_port = ":" in rest.rpartition("]")[2]
+        place = HostPort.parse(rest if has_port else f"{rest}:{8883 if is_tls else 1883}")
+        if place.is_wildcard:
+            raise ValueError("cannot connect to every address; name one host")
+        return cls(replace(place, host=place.host.lower()), is_tls)
+
+    @property
+    def is_local(self) -> bool:
+        return self.place.is_loopback
+
+    def is_same(self, other: object) -> bool:
+        """As far as can be told without looking a name up."""
+        return isinstance(other, Broker) and self._identity == other._identity
+
+    @property
+    def _identity(self) -> HostPort:
+        host, own = self.place.host.removesuffix("."), os.uname().nodename.lower()
+        is_here = self.is_local or host in ("localhost", "ip6-localhost", own)
+        return replace(self.place, host="" if is_here else host)
+
+    def __str__(self) -> str:
+        return f"{'mqtts' if self.is_tls else 'mqtt'}://{self.place}"
+
+
+@dataclass(frozen=True)
+class BrokerEnd:
+    """A class's own connection to a broker."""
+
+    broker: Broker
+    class_name: str
+    is_ingress: bool
+
+    @property
+    def key(self) -> str:
+        return "ingress" if self.is_ingress else "egress"
+
+    def __str__(self) -> str:
+        return f"class {self.class_name!r}, {self.key} {self.broker}"

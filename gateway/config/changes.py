@@ -7,8 +7,9 @@ from gateway.config.schema import Config
 _SCHEDULER_KEYS = ["slot_ms", "max_packet_bytes"]
 _SCHEDULER_CLASS_KEYS = ["buffer_packets", "buffer_bytes"]
 # These shape the daemon's sockets and files.
-_DAEMON_KEYS = ["metrics", "state_dir", "ipc_mode", "plaintext", "history_minutes", "uplink"]
-_DAEMON_CLASS_KEYS = ["ingress", "egress", "framing", "framing_out"]
+_DAEMON_KEYS = ["metrics", "state_dir", "ipc_mode", "plaintext", "history_minutes"]
+_DAEMON_KEYS += ["uplink", "mqtt"]
+_DAEMON_CLASS_KEYS = ["ingress", "egress", "framing", "framing_out", "topics", "topic_prefix"]
 
 
 def fixed_changes(old: Config, new: Config, scheduler_only: bool = False) -> list[str]:

@@ -7,17 +7,19 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
-from gateway.config.addresses import Endpoint, HostPort
+from gateway.config.addresses import Broker, BrokerEnd, Endpoint, HostPort
 from gateway.config.values import (
     DAY_MS,
     MAX_PACKET_BYTES,
     MIB,
+    ClassEndpoint,
     FilePath,
     HttpAddress,
     Name,
     Table,
+    Text,
+    TopicPrefix,
     UplinkEndpoint,
-    ZmqEndpoint,
 )
 
 Framing = Literal["plain", "batch", "acknowledged"]
@@ -30,6 +32,23 @@ class Curve(Table):
     server_key_file: FilePath | None = None  # of the peers that this host connects to
     clients_dir: FilePath | None = None  # of the peers that may connect to it
     consumers_dir: FilePath | None = None  # of those that may read an egress, in their place
+
+
+class Mqtt(Table):
+    """How this host logs in to its brokers, and knows them."""
+
+    username: Text | None = None
+    password_file: FilePath | None = None
+    ca_file: FilePath | None = None
+    cert_file: FilePath | None = None
+    key_file: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _pairs_are_whole(self) -> Self:
+        for key, needed in ("password_file", "username"), ("key_file", "cert_file"):
+            if getattr(self, key) and not getattr(self, needed):
+                raise ValueError(f"{key} needs {needed}; add that, or remove {key}")
+        return self
 
 
 class Uplink(Table):
@@ -58,13 +77,36 @@ class Outbound(Table):
     """A class, as far as its consumer is concerned."""
 
     name: Name
-    egress: ZmqEndpoint | None = None
+    egress: ClassEndpoint | None = None
+    topic_prefix: TopicPrefix | None = None
     framing: Framing = "plain"
     egress_framing: Framing | None = None
 
     @property
     def framing_out(self) -> Framing:
+        if isinstance(self.egress, Broker):
+            return "acknowledged"
         return self.egress_framing or self.framing
+
+    @property
+    def sink(self) -> Endpoint | BrokerEnd:
+        """Classes may share a ZeroMQ socket, but never a connection to a broker."""
+        assert self.egress is not None
+        egress = self.egress
+        return BrokerEnd(egress, self.name, False) if isinstance(egress, Broker) else egress
+
+    @model_validator(mode="after")
+    def _keys_suit_the_egress(self) -> Self:
+        if not isinstance(self.egress, Broker):
+            if self.topic_prefix:
+                raise ValueError("topic_prefix goes beside an egress such as mqtt://127.0.0.1:1883")
+        elif self.egress_framing:
+            raise ValueError("an MQTT egress has no egress_framing; remove it")
+        elif self.framing == "batch":
+            raise ValueError(
+                "an MQTT egress needs a topic and a payload, which a batch cannot hold"
+            )
+        return self
 
 
 class Host(Table):
@@ -75,6 +117,8 @@ class Host(Table):
     ipc_mode: int = 0o660
     plaintext: bool = False
     curve: Curve | None = None
+    # Left out of recordings: some brokers take a token as the user's name.
+    mqtt: Mqtt = Field(Mqtt(), exclude=True)
 
     _file: Path = PrivateAttr(Path("config"))
 
@@ -112,6 +156,14 @@ class Host(Table):
                 f"and {peers} (see `csac-gateway keygen`), or else plaintext = true{where}"
             )
 
+    def _require_tls(self, ends: Sequence[BrokerEnd]) -> None:
+        for end in ends:
+            if not (end.broker.is_local or end.broker.is_tls or self.plaintext):
+                raise ValueError(
+                    f"classes[{end.class_name!r}].{end.key}: {end.broker} is beyond loopback, so "
+                    "it needs mqtts://, or else plaintext = true"
+                )
+
     @model_validator(mode="after")
     def _mode_is_octal(self) -> Self:
         if self.ipc_mode & ~0o777 or self.ipc_mode & 0o600 != 0o600:
@@ -126,8 +178,9 @@ def require_distinct(classes: Sequence[Outbound], others: list[tuple[Endpoint, s
     for each in classes:
         if names.count(each.name) > 1:
             raise ValueError(f"classes: two have the name {each.name!r}; rename one")
-        first = egresses.setdefault(each.egress, each) if each.egress else each
-        if first is each and each.egress:
+        if not isinstance(each.egress, Endpoint):
+            continue
+        if (first := egresses.setdefault(each.egress, each)) is each:
             users.append((each.egress, f"class {each.name!r}, egress"))
         elif first.framing_out != each.framing_out:
             raise ValueError(

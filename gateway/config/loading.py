@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -28,6 +29,7 @@ _ADVICE = {
     "dscp": "write a list of numbers, such as [46]",
     "ports": "write a list of numbers, such as [502]",
     "uplink": 'write an [uplink] table, such as listen = "quic://*:5590"',
+    "topics": 'write a list of filters, such as ["alarms/#"]',
     "classes": "write a [[classes]] table for each of 1 to 16 classes",
 }
 
@@ -89,6 +91,8 @@ def _problem(detail: ErrorDetails, owner: type[BaseModel]) -> str:
         return message
     if isinstance(given, str) and detail["type"] in ("int_type", "float_type", "bool_type"):
         message += ", with no quotes or unit"
+    if isinstance(given, str):
+        given = re.sub("://.*@", "://...@", given, flags=re.DOTALL)  # a login in a URL
     return f"{message} (found {given!r:.80})"
 
 

@@ -5,16 +5,16 @@ from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from gateway.config.addresses import Endpoint
+from gateway.config.addresses import BrokerEnd, Endpoint
 from gateway.config.host import Host, Outbound, Uplink, require_distinct
 from gateway.config.loading import validate
 from gateway.config.locations import is_receivers, read_toml
 from gateway.config.schema import ClassConfig, Config
-from gateway.config.values import Table, ZmqEndpoint
+from gateway.config.values import ClassEndpoint, Table
 
 
 class Destination(Outbound):
-    egress: ZmqEndpoint
+    egress: ClassEndpoint
 
 
 class ReceiverConfig(Host):
@@ -26,6 +26,10 @@ class ReceiverConfig(Host):
     @property
     def listen(self) -> list[Endpoint]:
         return self.uplink.listen or ([self.uplink.endpoint] if self.uplink.endpoint else [])
+
+    @property
+    def broker_ends(self) -> list[BrokerEnd]:
+        return [each.sink for each in self.classes if isinstance(each.sink, BrokerEnd)]
 
     @property
     def uplink_has_keys(self) -> bool:
@@ -44,7 +48,10 @@ class ReceiverConfig(Host):
             raise ValueError('uplink.listen: required, but missing; write, say, "quic://*:5590"')
         for place in self.listen:
             self._require_keys(place, "uplink.listen", self.uplink.plaintext, " under [uplink]")
+        self._require_tls(self.broker_ends)
         for each in self.classes:
+            if not isinstance(each.egress, Endpoint):
+                continue
             self._require_keys(each.egress, f"classes[{each.name!r}].egress", self.plaintext)
             if self.is_encrypted(each.egress) and not each.egress.connects:
                 self._require_consumers_list(each)

@@ -1,23 +1,26 @@
 """The keys of a configuration, their defaults, and the rules that hold between them."""
 
+import os
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from gateway.config.addresses import Endpoint, HostPort
-from gateway.config.host import Host, Outbound, Uplink, require_distinct
+from gateway.config.addresses import Broker, BrokerEnd, Endpoint, HostPort
+from gateway.config.host import Framing, Host, Outbound, Uplink, require_distinct
 from gateway.config.links import Link, MeasuredLink, ReportedLink, TraceLink
+from gateway.config.loops import require_no_loop
 from gateway.config.rules import RuleName
 from gateway.config.traffic import TraceTraffic, Traffic
 from gateway.config.values import (
     MIB,
+    ClassEndpoint,
     FilePath,
     Fraction,
     HttpAddress,
     Milliseconds,
     Text,
-    ZmqEndpoint,
+    TopicFilter,
 )
 
 MOST_IN_MEMORY = 10_000_000  # packets
@@ -26,7 +29,8 @@ MOST_IN_MEMORY = 10_000_000  # packets
 class ClassConfig(Outbound):
     """One class of traffic."""
 
-    ingress: ZmqEndpoint
+    ingress: ClassEndpoint
+    topics: list[TopicFilter] = Field([], max_length=256)
     buffer_packets: int = Field(ge=1, le=10_000_000_000)
     buffer_bytes: int = Field(64 * MIB, ge=1, le=262_144 * MIB)
     when_full: Literal["drop_newest", "drop_oldest", "block"]
@@ -41,10 +45,19 @@ class ClassConfig(Outbound):
     traffic: Traffic | None = None
 
     @property
+    def framing_in(self) -> Framing:
+        return "acknowledged" if isinstance(self.ingress, Broker) else self.framing
+
+    @property
+    def source(self) -> Endpoint | BrokerEnd:
+        ingress = self.ingress
+        return BrokerEnd(ingress, self.name, True) if isinstance(ingress, Broker) else ingress
+
+    @property
     def is_on_disk(self) -> bool:
         if self.store:
             return self.store == "disk"
-        return self.allowed_missed is not None or self.framing == "acknowledged"
+        return self.allowed_missed is not None or self.framing_in == "acknowledged"
 
     @property
     def allowed_missed(self) -> float | None:
@@ -60,6 +73,19 @@ class ClassConfig(Outbound):
                 raise ValueError(f"{name} needs a deadline; add deadline_ms, or remove {key}")
         if self.buffer_packets > MOST_IN_MEMORY and not self.is_on_disk:
             raise ValueError(f'buffer_packets over {MOST_IN_MEMORY:,} needs store = "disk"')
+        return self
+
+    @model_validator(mode="after")
+    def _keys_suit_the_ingress(self) -> Self:
+        if not isinstance(self.ingress, Broker):
+            if self.topics:
+                raise ValueError("topics go beside an ingress such as mqtt://127.0.0.1:1883")
+        elif not self.topics:
+            raise ValueError('an MQTT ingress needs its filters; write, say, topics = ["alarms/#"]')
+        elif self.framing_out == "batch":
+            raise ValueError(
+                "an MQTT ingress gives a topic and a payload, which a batch cannot hold"
+            )
         return self
 
 
@@ -100,15 +126,23 @@ class Config(Host):
 
     @property
     def endpoints(self) -> dict[Endpoint, str]:
-        """Those that the gateway opens, but for its uplink, each with the key that names it."""
+        """The ZeroMQ ones that the gateway opens, each with the key that names it."""
         found: dict[Endpoint, str] = {}
         for each in self.classes:
-            found.setdefault(each.ingress, f"classes[{each.name!r}].ingress")
-            if each.egress and not self.uplink:
+            if isinstance(each.ingress, Endpoint):
+                found.setdefault(each.ingress, f"classes[{each.name!r}].ingress")
+            if isinstance(each.egress, Endpoint) and not self.uplink:
                 found.setdefault(each.egress, f"classes[{each.name!r}].egress")
         if isinstance(self.link, ReportedLink):
             found.setdefault(self.link.endpoint, "link.endpoint")
         return found
+
+    @property
+    def broker_ends(self) -> list[BrokerEnd]:
+        """Those that the gateway opens. With an uplink, the egresses are the receiver's."""
+        ends = [each.source for each in self.classes]
+        ends += [each.sink for each in self.classes if each.egress and not self.uplink]
+        return [each for each in ends if isinstance(each, BrokerEnd)]
 
     @property
     def uplink_has_keys(self) -> bool:
@@ -141,10 +175,22 @@ class Config(Host):
         for endpoint, key in self.endpoints.items():
             self._require_keys(endpoint, key, self.plaintext)
         own = [(Endpoint(self.metrics), "metrics")]
-        own += [(each.ingress, f"class {each.name!r}, ingress") for each in self.classes]
+        for each in self.classes:
+            if isinstance(each.ingress, Endpoint):
+                own.append((each.ingress, f"class {each.name!r}, ingress"))
         if isinstance(self.link, ReportedLink):
             own.append((self.link.endpoint, "link.endpoint"))
         require_distinct(self.classes, own)
+        return self
+
+    @model_validator(mode="after")
+    def _brokers_are_sound(self) -> Self:
+        self._require_tls(self.broker_ends)
+        if uplink := self.uplink:
+            site = None if self.uplink_has_keys else uplink.site
+            require_no_loop(self.classes, site, is_one_host=uplink.dialled.is_local)
+        else:
+            require_no_loop(self.classes, os.uname().nodename, is_one_host=True)
         return self
 
     @model_validator(mode="after")

@@ -14,7 +14,8 @@ from pydantic import (
     ValidationInfo,
 )
 
-from gateway.config.addresses import Endpoint, HostPort
+from gateway.config.addresses import Broker, Endpoint, HostPort
+from gateway.config.topics import check_filter, check_prefix
 
 DAY_MS = 86_400_000
 MIB = 1 << 20
@@ -50,6 +51,12 @@ def _endpoint(value: Any, info: ValidationInfo) -> Endpoint:
     return value if isinstance(value, Endpoint) else Endpoint.parse(_text(value), _folder(info))
 
 
+def _class_endpoint(value: Any, info: ValidationInfo) -> Endpoint | Broker:
+    if isinstance(value, str) and value.removeprefix(">").startswith(("mqtt://", "mqtts://")):
+        return Broker.parse(_text(value))
+    return value if isinstance(value, Broker) else _endpoint(value, info)
+
+
 def _uplink_endpoint(value: Any, info: ValidationInfo) -> Endpoint:
     if isinstance(value, Endpoint):
         return value
@@ -64,10 +71,13 @@ _AS_TEXT = PlainSerializer(str, when_used="json")
 
 FilePath = Annotated[Path, PlainValidator(_path), _AS_TEXT]
 ZmqEndpoint = Annotated[Endpoint, PlainValidator(_endpoint), _AS_TEXT]
+ClassEndpoint = Annotated[Endpoint | Broker, PlainValidator(_class_endpoint), _AS_TEXT]
 UplinkEndpoint = Annotated[Endpoint, PlainValidator(_uplink_endpoint), _AS_TEXT]
 HttpAddress = Annotated[HostPort, PlainValidator(_host_port), _AS_TEXT]
 Name = Annotated[str, Field(max_length=64), AfterValidator(_text)]
 Text = Annotated[str, AfterValidator(_text)]
+TopicFilter = Annotated[Text, AfterValidator(check_filter)]
+TopicPrefix = Annotated[Text, AfterValidator(check_prefix)]
 Milliseconds = Annotated[float, Field(gt=0, le=DAY_MS)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 PacketRate = Annotated[float, Field(ge=0, le=1e9)]

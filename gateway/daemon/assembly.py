@@ -21,6 +21,7 @@ from gateway.policy.loading import Policy, drift, policy_name
 from gateway.policy.names import Candidate
 from gateway.ports.keys import read_keys
 from gateway.ports.monitor import Monitor
+from gateway.ports.mqtt.bridge import Bridge
 from gateway.ports.sockets import Sockets
 from gateway.scheduler.scheduler import Scheduler
 from gateway.traces.recording import pack
@@ -34,7 +35,7 @@ class Daemon:
     """Changes are prepared on the caller's thread, one at a time, and made between two slots."""
 
     def __init__(self, config: Config, folder: Path, sockets: Sockets) -> None:
-        keys = read_keys(config)
+        keys, self.bridge = read_keys(config), Bridge(config, sockets)
         capacity_range(config)  # a bad trace is found before anything is opened
         try:
             load_runtime()  # even under a rule, or the first swap would stall the loop

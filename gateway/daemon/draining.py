@@ -5,9 +5,9 @@ from collections.abc import Callable
 from time import monotonic, monotonic_ns, sleep
 
 from gateway.core.records import NEVER
+from gateway.daemon.assembly import Daemon
 from gateway.daemon.loop import SlotLoop
 from gateway.daemon.route import Route
-from gateway.daemon.storage import Storage
 from gateway.scheduler.report import ClassReport
 
 log = logging.getLogger(__name__)
@@ -16,12 +16,13 @@ _QUIET_SECONDS = 0.1  # an ingress that has been idle this long has nothing on i
 _GRACE_SECONDS = 1.0  # a producer that goes on sending is cut off after this, at most
 
 
-def drain(
-    loop: SlotLoop, storage: Storage, run_slot: Callable[[], None], give_up: Callable[[], bool]
-) -> None:
+def drain(daemon: Daemon, run_slot: Callable[[], None], give_up: Callable[[], bool]) -> None:
     """Run slots until nothing is left to send, or `drain_ms` is up. Then save what is left."""
+    loop, storage = daemon.loop, daemon.storage
+    daemon.bridge.stop_taking()
     lost_before = _discarded_bytes(loop)
     still_open = _send_rest(loop, run_slot, give_up)
+    daemon.bridge.stop_publishing(daemon.monitor, run_slot)
     loop.link.close()
     loop.scheduler.end_slot()
     for kept in storage.logs:

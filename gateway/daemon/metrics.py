@@ -56,6 +56,7 @@ def collect(daemon: Daemon) -> Iterator[Metric]:
     yield from _loop_health(loop, core)
     yield from _policy(daemon)
     yield from peers(daemon.monitor)
+    yield from daemon.bridge.metrics()
     hung = [route.sink.is_hung for route in loop.routes]
     yield by_class(
         GaugeMetricFamily, "consumer_hung", "1 while it acknowledges nothing.", config, hung

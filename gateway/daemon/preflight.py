@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from gateway.config import ClassConfig, Config
 from gateway.config.addresses import Endpoint
-from gateway.config.host import Host
 from gateway.config.receiver import ReceiverConfig
+from gateway.config.topics import SITE, covers
 from gateway.config.values import MIB
 from gateway.core import guard
 from gateway.daemon import history, outages
@@ -17,6 +17,7 @@ from gateway.policy.loading import configured, drift, policy_name, prepare
 from gateway.policy.names import fetch
 from gateway.ports import acknowledged_egress, sizing
 from gateway.ports.keys import read_keys
+from gateway.ports.mqtt.planning import client_id, earlier_filters, read_credentials
 from gateway.scheduler.report import describe_rate
 from gateway.traces.capacity import describe_capacity
 from gateway.traces.traffic import check_traffic
@@ -24,6 +25,7 @@ from gateway.uplink.protocol import MOST_UNACKNOWLEDGED
 
 # Python, its libraries and two policies, at the peak that compiling the kernels reaches.
 _PROGRAM_BYTES = 400 * MIB
+_BRIDGE_BYTES = 48 * MIB  # for the MQTT process, and again for what each of its connections holds
 _FLYING_MS = 4_000
 _HISTORY_COPIES = 4  # while it is being recorded
 
@@ -40,6 +42,7 @@ def check_gateway(config: Config, policy: str | None = None) -> tuple[list[str],
         f"link: {config.link.source}, {_describe_link(config, usual, peak)}",
         *describe_capacity(config),
         f"policy: {policy_name(loaded)}",
+        *_mqtt_facts(config),
         *_guard_facts(config),
         *_memory_facts(config, peak),
     ]
@@ -66,14 +69,48 @@ def check_receiver(config: ReceiverConfig) -> tuple[list[str], list[str]]:
     facts = [f"a receiver on {places}, for {', '.join(each.name for each in config.classes)}"]
     if config.uplink_has_keys:
         facts.append(f"sites: {', '.join(sorted(name for name, _ in read_keys(config).names))}")
-    endpoints = [*config.listen, *(each.egress for each in config.classes)]
-    return facts, list(_access_warnings(config, endpoints))
+    endpoints = [
+        *config.listen,
+        *(e.egress for e in config.classes if isinstance(e.egress, Endpoint)),
+    ]
+    return [*facts, *_mqtt_facts(config)], list(_access_warnings(config, endpoints))
 
 
 def _describe_link(config: Config, usual: float, peak: float) -> str:
     if config.link.source in ("measured", "reported"):
         return f"up to {describe_rate(config, peak)}"
     return f"{describe_rate(config, usual)} on average"
+
+
+def _mqtt_facts(config: Config | ReceiverConfig) -> Iterator[str]:
+    read_credentials(config)
+    for end in config.broker_ends:
+        each = next(each for each in config.classes if each.name == end.class_name)
+        if end.is_ingress and isinstance(each, ClassConfig):
+            does = f"takes {', '.join(each.topics)} from"
+        else:
+            does = (
+                f"publishes under {each.topic_prefix} at" if each.topic_prefix else "publishes at"
+            )
+        yield f"mqtt: {each.name} {does} {end.broker}, as client {client_id(config, end)}"
+
+
+def _mqtt_warnings(config: Config | ReceiverConfig) -> Iterator[str]:
+    for broker in dict.fromkeys(end.broker for end in config.broker_ends):
+        if not (broker.is_local or broker.is_tls):
+            yield f"{broker} is beyond loopback, with no encryption"
+    for file in (config.mqtt.password_file, config.mqtt.key_file) if config.broker_ends else ():
+        if file and file.exists() and file.stat().st_mode & stat.S_IROTH:
+            yield f"any user can read {file}; chmod 600 it"
+    if isinstance(config, Config):
+        for each in config.classes:
+            for wanted in each.topics:
+                if any(covers(earlier, wanted) for earlier in earlier_filters(config, each)):
+                    yield f"{each.name} gets nothing by {wanted}, as a class above takes all that"
+        return
+    for far in config.classes:
+        if far.sink in config.broker_ends and SITE not in (far.topic_prefix or ""):
+            yield f"sites share the topics of {far.name}, as it has no topic_prefix with {SITE}"
 
 
 def _guard_facts(config: Config) -> Iterator[str]:
@@ -106,7 +143,8 @@ def _memory_facts(config: Config, peak_capacity: float) -> Iterator[str]:
     yield f"history: {slots * config.slot_ms / 60_000:,.4g} minutes"
     peers = [sizing.peer_bytes(config, each, peak_capacity) for each in config.classes]
     peers = [(producer, 0 if config.uplink else consumer) for producer, consumer in peers]
-    total = _PROGRAM_BYTES + queues + past + sum(map(sum, peers))
+    bridge = _BRIDGE_BYTES * (1 + len(config.broker_ends)) if config.broker_ends else 0
+    total = _PROGRAM_BYTES + bridge + queues + past + sum(map(sum, peers))
     each_has = "a producer" if config.uplink else "a producer and a consumer"
     yield f"memory: at most {mib(total)} ({mib(queues)} of it queues), with {each_has} a class"
     for each, (producer, consumer) in zip(config.classes, peers, strict=True):
@@ -123,7 +161,8 @@ def _leased(config: Config, each: ClassConfig) -> int:
     return acknowledged_egress.MOST_BYTES + last_batch
 
 
-def _access_warnings(config: Host, endpoints: list[Endpoint]) -> Iterator[str]:
+def _access_warnings(config: Config | ReceiverConfig, endpoints: list[Endpoint]) -> Iterator[str]:
+    yield from _mqtt_warnings(config)
     for endpoint in endpoints:
         if not endpoint.is_local and not config.is_encrypted(endpoint):
             yield f"{endpoint} is beyond loopback, with no encryption or authentication"

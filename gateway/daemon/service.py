@@ -56,7 +56,7 @@ def run(config: Config, signals: Signals) -> None:
             log.info("draining for up to %g ms", daemon.config.drain_ms)
             supervisor.stopping(daemon.config.drain_ms)
             deadline = time.monotonic() + daemon.config.drain_ms / 1000
-            drain(daemon.loop, daemon.storage, run_slot, give_up=lambda: signals.stops > 1)
+            drain(daemon, run_slot, give_up=lambda: signals.stops > 1)
             taken = daemon.monitor.await_consumers(
                 lambda: time.monotonic() > deadline or signals.stops > 1
             )
@@ -76,6 +76,7 @@ def _attended(daemon: Daemon, folder: Path, signals: Signals) -> Iterator[None]:
 
     with (
         daemon.monitor.on_duty(),
+        daemon.bridge.running(),
         serve_pages(daemon.config.metrics, _pages(daemon)),
         serve_commands(folder, _commands(daemon)),
         repeating(0.25, tend),
@@ -92,7 +93,9 @@ def _pages(daemon: Daemon) -> dict[str, Page]:
         return HTTPStatus.OK, b"ok\n"
 
     def readiness() -> tuple[HTTPStatus, bytes]:
-        return (HTTPStatus.SERVICE_UNAVAILABLE, b"draining\n") if daemon.draining else health()
+        if daemon.draining:
+            return HTTPStatus.SERVICE_UNAVAILABLE, b"draining\n"
+        return daemon.bridge.readiness() if daemon.bridge.problems else health()
 
     return {
         "/metrics": metrics_page(lambda: collect(daemon)),

@@ -38,6 +38,7 @@ def describe(daemon: Daemon) -> dict[str, Any]:
             "stale": link.get("stale", False),
         },
         "uplink": link.get("uplink"),
+        "mqtt": daemon.bridge.describe(),
         "storage": {
             "problems": {
                 name: each.journal.problem

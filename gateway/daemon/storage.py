@@ -97,7 +97,7 @@ def sync_ns(config: Config, each: ClassConfig) -> int | None:
 
 
 def _risk(config: Config, each: ClassConfig) -> str | None:
-    if each.framing == "acknowledged":  # its producers send again whatever was not safe
+    if each.framing_in == "acknowledged":  # its producers send again whatever was not safe
         return None
     return (
         f"what was not yet synced (sync_ms is {config.sync_ms:g})"

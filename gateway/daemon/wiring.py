@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import zmq
 
 from gateway.config import ClassConfig, Config
-from gateway.config.addresses import Endpoint
+from gateway.config.addresses import BrokerEnd, Endpoint
 from gateway.config.links import MeasuredLink, ReportedLink
 from gateway.daemon.loop import SlotLoop
 from gateway.daemon.route import Route
@@ -51,19 +51,17 @@ def _stated_link(config: Config, monitor: Monitor) -> LiveLink:
 
 
 def _source(config: Config, each: ClassConfig, monitor: Monitor) -> Source:
-    kind = AcknowledgedIngress if each.framing == "acknowledged" else Ingress
+    kind = AcknowledgedIngress if each.framing_in == "acknowledged" else Ingress
     return kind(config, each, monitor)
 
 
 def _egresses(config: Config, logs: Sequence[Log], monitor: Monitor, peak: float) -> list[Sink]:
     """One for each class, which may share its socket with others."""
-    opened: dict[Endpoint | None, Egress | AcknowledgedEgress] = {}
+    opened: dict[Endpoint | BrokerEnd, Egress | AcknowledgedEgress] = {}
     sinks: list[Sink] = []
     for each, log in zip(config.classes, logs, strict=True):
-        if each.egress not in opened:
-            opened[each.egress] = open_egress(each, monitor, sizing.send_mark(config, each, peak))[
-                0
-            ]
-        egress = opened[each.egress]
+        if each.sink not in opened:
+            opened[each.sink], _ = open_egress(each, monitor, sizing.send_mark(config, each, peak))
+        egress = opened[each.sink]
         sinks.append(Share(egress, log) if isinstance(egress, AcknowledgedEgress) else egress)
     return sinks

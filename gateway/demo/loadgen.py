@@ -10,6 +10,7 @@ import numpy as np
 import zmq
 
 from gateway.config import ClassConfig, Config
+from gateway.config.addresses import Endpoint
 from gateway.errors import ConfigError
 from gateway.ports import sizing
 from gateway.ports.egress import Egress, pack
@@ -68,8 +69,13 @@ class Producers:
         self._producers = [
             _Producer(each, source, _open_peer(config, sockets, each, is_producer=True))
             for each, source in zip(config.classes, every, strict=True)
-            if each.traffic
+            if each.traffic and isinstance(each.ingress, Endpoint)
         ]
+        if not self._producers:
+            raise ConfigError(
+                f"{config.file}: loadgen does not publish to a broker, where others would take its "
+                "messages for real ones, and no other class has traffic; use an MQTT client"
+            )
         self.offered = [producer.offered for producer in self._producers]
 
     def await_gateway(self, seconds: float) -> None:
@@ -147,7 +153,10 @@ class Consumers:
     def __init__(self, config: Config, sockets: Sockets) -> None:
         self.received = 0
         self._readers, self._dealers = [], []
-        for each in {each.egress: each for each in config.classes if each.egress}.values():
+        egresses = {
+            each.egress: each for each in config.classes if isinstance(each.egress, Endpoint)
+        }
+        for each in egresses.values():
             socket = _open_peer(config, sockets, each, is_producer=False)
             if each.framing_out == "acknowledged":
                 self._dealers.append(socket)
@@ -189,6 +198,7 @@ def _open_peer(
         assert each.egress is not None
         kind, endpoint, framing = zmq.PULL, each.egress, each.framing_out
         mark = sizing.receive_mark(framing)
+    assert isinstance(endpoint, Endpoint)
     socket = sockets.create(
         zmq.DEALER if framing == "acknowledged" else kind, endpoint.peer(), mark
     )

@@ -13,11 +13,11 @@ from typing import Protocol
 import numpy as np
 import zmq
 
+from gateway.config.addresses import BrokerEnd
 from gateway.config.host import Outbound
 from gateway.ports.egress import Egress, batch_of, pack
 from gateway.ports.monitor import Monitor
 from gateway.ports.peers import Peers
-from gateway.ports.reader import is_batch
 from gateway.ports.receipts import LEASE
 from gateway.store.packets import Bytes, Packets, blank
 
@@ -42,8 +42,8 @@ class Owner(Protocol):
 class AcknowledgedEgress:
     """Owners are called only from `is_ready`, so never in the middle of a plan."""
 
-    def __init__(self, socket: zmq.Socket[bytes], name: str) -> None:
-        self._socket, self._name = socket, name
+    def __init__(self, socket: zmq.Socket[bytes], name: str, labels: bool = True) -> None:
+        self._socket, self._name, self._labels = socket, name, labels
         socket.router_mandatory = True
         self.descriptor: int | None = socket.fileno()
         self.is_hung = False
@@ -80,7 +80,7 @@ class AcknowledgedEgress:
         return not self._stride or self._sent - self._acknowledged <= most
 
     def send(self, packets: Packets, owner: Owner, label: Bytes = _NO_LABEL) -> int:
-        sent = 0
+        sent, label = 0, label if self._labels else _NO_LABEL
         while sent < len(packets.records) and self._consumers and self._has_room:
             count, size = batch_of(packets.records[sent:])
             frames = [LEASE.pack(self._lease, self._sent), pack(packets.after(sent).first(count))]
@@ -167,17 +167,17 @@ class Share:
 
 
 def load_kernels() -> None:
-    is_batch(np.frombuffer(bytearray(pack(blank(0, 0))), np.uint8))
+    pack(blank(0, 0))
     batch_of(blank(0, 0).records)
 
 
 def open_egress(
-    each: Outbound, monitor: Monitor, mark: int
+    each: Outbound, monitor: Monitor, mark: int, site_frame: bool = False
 ) -> tuple[Egress | AcknowledgedEgress, Peers]:
     """The socket that a class's framing calls for, and its consumers' connections."""
-    assert each.egress is not None
     if each.framing_out != "acknowledged":
-        peers = monitor.create(zmq.PUSH, each.egress, mark, is_egress=True)
-        return Egress(peers.socket, each.framing_out), peers
-    peers = monitor.create(zmq.ROUTER, each.egress, 2 * MOST_PACKETS, is_egress=True)
-    return AcknowledgedEgress(peers.socket, str(each.egress)), peers
+        peers = monitor.create(zmq.PUSH, each.sink, mark, is_egress=True)
+        return Egress(peers.socket, each.framing_out, site_frame), peers
+    peers = monitor.create(zmq.ROUTER, each.sink, 2 * MOST_PACKETS, is_egress=True)
+    labels = site_frame or isinstance(each.sink, BrokerEnd)
+    return AcknowledgedEgress(peers.socket, str(each.sink), labels), peers

@@ -13,12 +13,15 @@ import numpy as np
 import zmq
 
 from gateway.config import ClassConfig, Config
-from gateway.core.records import PACKET, Drop, Ints
+from gateway.core.records import PACKET, Drop, Ints, Records
 from gateway.ports import sizing
+from gateway.ports.batches import MULTIPART
 from gateway.ports.monitor import Monitor
-from gateway.ports.reader import MAX_ARRIVALS, is_batch
+from gateway.ports.reader import MAX_ARRIVALS
 from gateway.ports.receipts import OFFER, RECEIPT
-from gateway.store.packets import WORD, Packets, blank
+from gateway.store.frames import HIDDEN, LENGTH, MORE
+from gateway.store.packets import WORD, Bytes, Packets, blank, word_at
+from gateway.system.jit import kernel
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +41,11 @@ class AcknowledgedIngress:
     acknowledges, has_producers, discarded_bytes = True, False, 0  # they keep what is not safe
 
     def __init__(self, config: Config, each: ClassConfig, monitor: Monitor) -> None:
-        peers = monitor.create(zmq.ROUTER, each.ingress, sizing.receive_mark(each.framing))
+        peers = monitor.create(zmq.ROUTER, each.source, sizing.receive_mark(each.framing_in))
         self._socket, self._name = peers.socket, each.name
         self._socket.router_mandatory = True
-        self._limit = sizing.max_message_bytes(config, each.framing)
+        self._limit = sizing.max_message_bytes(config, each.framing_in)
+        self._max_frames = sizing.max_frames(each)
         self.descriptor, self.more = self._socket.fileno(), True
         self.refusal: tuple[Drop, int] | None = None
         self.sizes: Ints = np.zeros(0, np.int64)
@@ -51,7 +55,7 @@ class AcknowledgedIngress:
         self._unsafe: deque[tuple[_Producer, int, int, int]] = deque()
         self._owed: dict[_Producer, None] = {}
         self._is_open, self._has_ended, self._has_explained = True, False, False
-        is_batch(np.zeros(0, np.uint8))  # loads the kernel
+        _find_packets(np.zeros(0, np.uint8), 1, self._batch.records)  # loads the kernel
 
     def read(self, packets: int, size: int) -> Packets:
         self.refusal, self.more = None, self._is_open or bool(len(self._batch.records))
@@ -64,6 +68,8 @@ class AcknowledgedIngress:
                 self.more = False
                 break
         arrivals = self._batch.first(MAX_ARRIVALS)
+        if len(arrivals.records) and arrivals.records["frames"].min() < 0:
+            arrivals = self._up_to_malformed(arrivals)
         self.sizes = arrivals.records["size"].astype(np.int64)
         return arrivals
 
@@ -100,7 +106,7 @@ class AcknowledgedIngress:
 
     def _consider(self, frames: list[zmq.Frame]) -> None:
         if len(frames) != 3 or len(frames[1]) != OFFER.size:
-            self._refuse(Drop.MALFORMED, sum(map(len, frames[1:])))
+            self._refuse(Drop.MALFORMED, sum(map(len, frames[1:])), "not a header and a batch")
             return
         name, first, count, oldest = OFFER.unpack(frames[1].bytes)
         if not (producer := self._producers.pop(name, None)):
@@ -116,22 +122,68 @@ class AcknowledgedIngress:
             self._sender, producer.expected = producer, first + count
             self._unpack(np.frombuffer(frames[2].buffer, np.uint8), count)
 
-    def _unpack(self, data: "np.ndarray[tuple[int], np.dtype[np.uint8]]", count: int) -> None:
-        if len(data) > self._limit or not is_batch(data) or data[:WORD].view("<u4")[0] != count:
-            self._refuse(Drop.OVERSIZE if len(data) > self._limit else Drop.MALFORMED, len(data))
-            self._has_ended, self._dropped = True, count
+    def _unpack(self, data: Bytes, count: int) -> None:
+        records = np.zeros(min(count, len(data) // WORD), PACKET)
+        if len(data) > self._limit:
+            self._refuse(Drop.OVERSIZE, len(data), f"over the limit of {self._limit:,}")
+        elif len(records) < count or not _find_packets(data, self._max_frames, records):
+            self._refuse(Drop.MALFORMED, len(data), "not a header and a batch")
+        else:
+            self._batch = Packets(records, data)
             return
-        records, start = np.zeros(count, PACKET), WORD * (1 + count)
-        records["size"] = sizes = data[WORD:start].view("<u4")
-        records["start"] = start + sizes.cumsum(dtype=np.int64) - sizes
-        self._batch = Packets(records, data)
+        self._has_ended, self._dropped = True, count
 
-    def _refuse(self, reason: Drop, size: int) -> None:
+    def _up_to_malformed(self, arrivals: Packets) -> Packets:
+        """Those before the first such packet. When it comes first, it is dropped."""
+        if not (count := int(arrivals.records["frames"].argmin())):
+            cause = f"multipart, but not 2 to {self._max_frames:,} sound frames"
+            cause = (
+                cause if self._max_frames > 1 else "multipart, which a batch egress cannot carry"
+            )
+            self._refuse(Drop.MALFORMED, int(arrivals.records["size"][0]), cause)
+            self.take(1, False)
+            self._dropped += 1
+        return arrivals.first(count)
+
+    def _refuse(self, reason: Drop, size: int, cause: str) -> None:
         self.refusal = reason, size
         if not self._has_explained:
             self._has_explained = True
             log.warning(
-                "class %r dropped a message of %s bytes, which is not a header and a batch of up "
-                "to %s; more like it are only counted",
-                *(self._name, f"{size:,}", f"{self._limit:,}"),
+                "class %r dropped a message of %s bytes: %s; more like it are only counted",
+                *(self._name, f"{size:,}", cause),
             )
+
+
+@kernel
+def _find_packets(batch: Bytes, max_frames: int, packets: Records) -> bool:
+    """Whether it is a batch of that many. A packet whose frames are unsound has -1 for them."""
+    start = WORD * (1 + len(packets))
+    if start > len(batch) or word_at(batch, 0) != len(packets):
+        return False
+    for index in range(len(packets)):
+        packet, word = packets[index], word_at(batch, WORD * (1 + index))
+        end = start + (word & ~MULTIPART)
+        if end > len(batch):
+            return False
+        frames = _count_frames(batch, start, end, max_frames) if word & MULTIPART else 0
+        packet.start, packet.size, packet.frames = (
+            start,
+            end - start - WORD * max(frames, 0),
+            frames,
+        )
+        start = end
+    return start == len(batch)
+
+
+@kernel
+def _count_frames(data: Bytes, start: int, end: int, most: int) -> int:
+    frames, word = 0, MORE
+    while word & MORE:
+        if start + WORD > end or frames == most:
+            return -1
+        word = word_at(data, start)
+        if frames and word & HIDDEN:
+            return -1
+        start, frames = start + WORD + (word & LENGTH), frames + 1
+    return frames if start == end and frames > 1 else -1

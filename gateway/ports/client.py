@@ -13,7 +13,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Literal, Self, get_args
@@ -21,6 +20,7 @@ from typing import Literal, Self, get_args
 import zmq
 
 from gateway.config.addresses import Endpoint, HostPort
+from gateway.ports.batches import Multipart, pack, unpack
 from gateway.ports.connection import Connection, queued_bytes
 from gateway.ports.keys import Keys, read_key
 from gateway.ports.names import look_up
@@ -28,6 +28,7 @@ from gateway.ports.receipts import LEASE
 from gateway.ports.safety import Unsafe
 
 Framing = Literal["batch", "acknowledged"]
+Packet = bytes | tuple[bytes, ...]  # a tuple is a multipart one's frames: (topic, payload), say
 KeyFiles = tuple[str | PathLike[str], str | PathLike[str]]
 
 _MAX_BATCH_BYTES = 8 << 20  # half of what a gateway accepts
@@ -40,20 +41,18 @@ _OPENED = zmq.EVENT_CONNECTED | zmq.EVENT_ACCEPTED
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 
 
-def pack(payloads: Sequence[bytes]) -> bytes:
-    """One batch: a count, that many lengths, then the payloads."""
-    header = struct.pack(f"<{len(payloads) + 1}I", len(payloads), *map(len, payloads))
-    return b"".join([header, *payloads])
+def _as_packet(frames: Sequence[bytes]) -> bytes:
+    if not frames:
+        raise ValueError("a packet needs a frame")
+    copies = [memoryview(each).tobytes() for each in frames]
+    return Multipart.of(copies) if copies[1:] else copies[0]
 
 
-def unpack(frame: bytes) -> list[bytes]:
-    """A batch's payloads. Raises `ValueError` if it is not one."""
-    count = int.from_bytes(frame[:4], "little")
-    if len(frame) >= 4 + 4 * count:
-        ends = list(accumulate(struct.unpack_from(f"<{count}I", frame, 4), initial=4 + 4 * count))
-        if ends[-1] == len(frame):
-            return [frame[start:end] for start, end in pairwise(ends)]
-    raise ValueError('not a batch; does this class have egress_framing = "batch"?')
+def _as_seen(packet: bytes) -> Packet:
+    if not isinstance(packet, Multipart):
+        return packet
+    frames = packet.open()[0]
+    return tuple(frames) if frames[1:] else frames[0]
 
 
 def _choose_address(peer: Endpoint) -> tuple[str, bool]:
@@ -166,10 +165,12 @@ class Producer(_Client):
         self._timer = threading.Thread(target=self._send_by_age, daemon=True)
         self._timer.start()
 
-    def send(self, payload: bytes) -> None:
+    def send(self, payload: Packet) -> None:
         """Add a packet. It waits while the gateway is away or behind, once ZeroMQ is full."""
         if type(payload) is not bytes:  # a buffer may change before it is sent
-            payload = memoryview(payload).tobytes()
+            if isinstance(payload, tuple) and not self._unsafe:
+                raise ValueError('a packet has several frames only under framing="acknowledged"')
+            payload = _as_packet(payload if isinstance(payload, tuple) else [payload])
         with self._lock:
             size = self._size + len(payload) + 4
             if size > self._max_bytes or not self._batch:
@@ -181,7 +182,7 @@ class Producer(_Client):
             self._batch.append(payload)
             self._size = size
 
-    def send_all(self, payloads: Iterable[bytes]) -> None:
+    def send_all(self, payloads: Iterable[Packet]) -> None:
         for payload in payloads:
             self.send(payload)
 
@@ -328,16 +329,16 @@ class Consumer(_Client):
         super().__init__(zmq.PULL, endpoint, keys, framing)
         self._lease = self._received = self._acknowledged = 0
         self.site: str | None = None  # that the last packet came from, under `site_frame`
-        self._unread: deque[bytes] = deque()
+        self._unread: deque[Packet] = deque()
         self._is_probing = False
 
-    def receive(self, timeout: float | None = None) -> bytes:
+    def receive(self, timeout: float | None = None) -> Packet:
         """The next packet. Raises `TimeoutError` if none comes within `timeout` seconds."""
         while not self._unread:
             self._unread.extend(self.receive_batch(timeout))
         return self._unread.popleft()
 
-    def receive_batch(self, timeout: float | None = None) -> list[bytes]:
+    def receive_batch(self, timeout: float | None = None) -> list[Packet]:
         """The packets that came together, which is quicker than taking them one at a time."""
         if self._unread:
             rest, self._unread = list(self._unread), deque()
@@ -353,7 +354,7 @@ class Consumer(_Client):
             self._acknowledged = self._acknowledged if lease == self._lease else 0
             self._lease, self._received = lease, first + len(packets)
         self.site = frames[0].decode(errors="replace") if frames else None
-        return packets
+        return list(map(_as_seen, packets) if Multipart in map(type, packets) else packets)
 
     def acknowledge(self) -> None:
         """Under the acknowledged framing: every packet returned so far has been dealt with."""
@@ -388,7 +389,7 @@ class Consumer(_Client):
                 with contextlib.closing(connection):
                     connection.keep_alive(probing)
 
-    def __iter__(self) -> Iterator[bytes]:
+    def __iter__(self) -> Iterator[Packet]:
         """Under the acknowledged framing, asking for the next packet acknowledges the last."""
         due = 0.0
         while True:

@@ -19,11 +19,10 @@ class Ingress(Reader):
 
     def __init__(self, config: Config, each: ClassConfig, monitor: Monitor) -> None:
         self._settings, self._monitor = each, monitor
-        self._peers = monitor.create(zmq.PULL, each.ingress, sizing.receive_mark(each.framing))
+        self._peers = monitor.create(zmq.PULL, each.source, sizing.receive_mark(each.framing))
         self._limit = sizing.max_message_bytes(config, each.framing)
         self._explained: set[Drop] = set()
-        max_frames = MAX_FRAMES if each.framing_out == "plain" else 1
-        super().__init__(self._peers.socket, each.framing, self._limit, max_frames)
+        super().__init__(self._peers.socket, each.framing, self._limit, sizing.max_frames(each))
 
     def take(self, count: int, is_behind: bool = False) -> None:
         Reader.take(self, count)
@@ -55,8 +54,8 @@ class Ingress(Reader):
             cause = f"over the limit of {self._limit:,} (see max_packet_bytes)"
         elif self._settings.framing == "batch":
             cause = "not one frame holding a count, that many lengths, and their payloads"
-        elif self._settings.framing_out != "plain":
-            cause = "multipart, which only a plain egress can carry"
+        elif self._settings.framing_out == "batch":
+            cause = "multipart, which a batch egress cannot carry"
         else:
             cause = f"over {MAX_FRAMES:,} frames"
         log.warning(

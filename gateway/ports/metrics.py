@@ -21,8 +21,9 @@ def metrics_page(source: Callable[[], Iterable[Metric]]) -> Page:
 
 
 def peers(monitor: Monitor) -> Iterator[Metric]:
+    public = [each for each in monitor.endpoints if not each.endpoint.is_private]
     opened = GaugeMetricFamily("csac_peers", "Open connections.", labels=["endpoint"])
-    for each in monitor.endpoints:
+    for each in public:
         opened.add_metric([str(each.endpoint)], len(each.connections))
     yield opened
     for field, name, meaning in [
@@ -33,6 +34,6 @@ def peers(monitor: Monitor) -> Iterator[Metric]:
         ("unsent_bytes", "unsent_bytes", "Known to be lost with consumers that vanished."),
     ]:
         counter = CounterMetricFamily(f"csac_{name}", meaning, labels=["endpoint"])
-        for each in monitor.endpoints:
+        for each in public:
             counter.add_metric([str(each.endpoint)], getattr(each, field))
         yield counter

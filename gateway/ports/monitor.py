@@ -14,7 +14,7 @@ from dataclasses import replace
 import zmq
 from zmq.utils import z85
 
-from gateway.config.addresses import Endpoint
+from gateway.config.addresses import BrokerEnd, Endpoint
 from gateway.config.host import Host
 from gateway.ports import sizing
 from gateway.ports.keys import Keys
@@ -39,8 +39,12 @@ class Monitor:
         self._zap.bind("inproc://zeromq.zap.01")
         self._most_peers = self._first_heap = 0
 
-    def create(self, kind: int, endpoint: Endpoint, mark: int, is_egress: bool = False) -> Peers:
+    def create(
+        self, kind: int, endpoint: Endpoint | BrokerEnd, mark: int, is_egress: bool = False
+    ) -> Peers:
         """A socket under watch. It is bound or connected only once the monitor is on duty."""
+        if isinstance(endpoint, BrokerEnd):
+            endpoint = self._sockets.private(endpoint)
         socket, number = self._sockets.create(kind, endpoint, mark), len(self.endpoints)
         socket.handshake_ivl = 1000 * _HANDSHAKE_SECONDS
         if self._config.is_encrypted(endpoint) and endpoint.connects:

@@ -14,9 +14,9 @@ from gateway.config.host import Framing
 from gateway.core.records import PACKET, Drop, Ints, Records
 from gateway.ports import libzmq
 from gateway.ports.sizing import READ_BYTES, staging_bytes
+from gateway.store.frames import MORE
 from gateway.store.packets import (
     MAX_FRAMES,
-    MORE,
     WORD,
     Bytes,
     Packets,

@@ -21,10 +21,14 @@ class Unsafe:
         self._unsent: deque[tuple[int, int, bytes]] = deque()
         self._bytes = 0
 
+    @property
+    def has_room(self) -> bool:
+        return self._bytes < _MOST_BYTES
+
     def add(self, count: int, batch: bytes) -> bool:
         """False if too much is unsafe already."""
         self.exchange()
-        if self._bytes >= _MOST_BYTES:
+        if not self.has_room:
             return False
         self._unsent.append((self.offered, count, batch))
         self.offered, self._bytes = self.offered + count, self._bytes + len(batch)

@@ -3,7 +3,7 @@
 import math
 
 from gateway.config import ClassConfig, Config
-from gateway.config.host import Framing, Host
+from gateway.config.host import Framing, Host, Outbound
 from gateway.config.values import MIB
 from gateway.core.build import ring_length
 from gateway.core.records import FRONT_BYTES, FRONT_PACKETS, PACKET
@@ -27,7 +27,13 @@ def max_message_bytes(config: Config, framing: Framing) -> int:
     """The largest message that is looked into. A larger one is dropped as oversize."""
     if framing == "plain":
         return config.max_packet_bytes
-    return max(_MAX_BATCH_BYTES, config.max_packet_bytes + 2 * WORD)
+    words = 2 + (MAX_FRAMES if framing == "acknowledged" else 0)
+    return max(_MAX_BATCH_BYTES, config.max_packet_bytes + words * WORD)
+
+
+def max_frames(each: Outbound) -> int:
+    """In a packet that the class's egress can carry."""
+    return 1 if each.framing_out == "batch" else MAX_FRAMES
 
 
 def backstop_bytes(config: Host) -> int:
@@ -78,7 +84,7 @@ def queue_bytes(config: Config, each: ClassConfig, flying: int = 0) -> int:
     `flying` is the bytes that its sink may have yet to acknowledge, which stay in the log.
     """
     largest, payloads = largest_packet_bytes(config, each), payload_bytes(config, each)
-    staging, journal = staging_bytes(max_message_bytes(config, each.framing)), 0
+    staging, journal = staging_bytes(max_message_bytes(config, each.framing_in)), 0
     if each.is_on_disk:  # each limit is checked before a read, so one read can pass it
         whole = payloads + each.buffer_packets * JOURNAL_PACKET_BYTES
         payloads = min(payloads, FRONT_BYTES + staging, FRONT_PACKETS * largest + staging)
@@ -101,10 +107,10 @@ def peer_bytes(config: Config, each: ClassConfig, peak_capacity: float) -> tuple
     That is the class's `traffic`, or else the size at which its two buffer bounds agree.
     """
     size = usual_packet_bytes(config, each)
-    incoming = size + _MESSAGE_BYTES if each.framing == "plain" else max(size, FULL_BATCH_BYTES)
+    incoming = size + _MESSAGE_BYTES if each.framing_in == "plain" else max(size, FULL_BATCH_BYTES)
     outgoing = size + _MESSAGE_BYTES if each.framing_out == "plain" else max(size, FULL_BATCH_BYTES)
     return (
-        (receive_mark(each.framing) + 1) * incoming,
+        (receive_mark(each.framing_in) + 1) * incoming,
         (send_mark(config, each, peak_capacity) + 1) * outgoing,
     )
 

@@ -3,14 +3,16 @@
 import contextlib
 import logging
 import os
+import shutil
 import socket as system
+import tempfile
 import time
 from pathlib import Path
 from typing import Self
 
 import zmq
 
-from gateway.config.addresses import Endpoint
+from gateway.config.addresses import MAX_IPC_PATH_BYTES, BrokerEnd, Endpoint
 from gateway.config.host import Host
 from gateway.errors import GatewayError
 from gateway.ports.sizing import backstop_bytes
@@ -18,6 +20,7 @@ from gateway.ports.sizing import backstop_bytes
 log = logging.getLogger(__name__)
 
 _LEAST_LINGER_MS = 100
+_PRIVATE_NAME_BYTES = 32  # a private folder's name, and a socket's within it
 
 
 class Sockets:
@@ -28,6 +31,14 @@ class Sockets:
         self._config = config
         self._opened: list[zmq.Socket[bytes]] = []
         self._files: list[Path] = []
+        self.private_folder: Path | None = None
+        self._private: dict[BrokerEnd, Endpoint] = {}
+
+    def private(self, end: BrokerEnd) -> Endpoint:
+        """Where the MQTT bridge, and no other user's program, can be that end's peer."""
+        self.private_folder = self.private_folder or _make_private_folder()
+        fresh = Endpoint(self.private_folder / str(len(self._private)), is_private=True)
+        return self._private.setdefault(end, fresh)
 
     def create(self, kind: int, endpoint: Endpoint, mark: int) -> zmq.Socket[bytes]:
         """A socket for `endpoint` that holds `mark` messages for each peer, yet to be attached."""
@@ -68,6 +79,8 @@ class Sockets:
             with contextlib.suppress(OSError):
                 file.unlink()
         self._files.clear()
+        if self.private_folder:
+            shutil.rmtree(self.private_folder, ignore_errors=True)
         return time.monotonic() < deadline - 0.002  # ZeroMQ's timer can be a millisecond early
 
     def __enter__(self) -> Self:
@@ -81,12 +94,21 @@ class Sockets:
             socket.bind(endpoint.address)
             return
         require_vacant(endpoint.place)
-        umask = os.umask(0o777 & ~self._config.ipc_mode)
+        umask = os.umask(0o777 & ~(0o600 if endpoint.is_private else self._config.ipc_mode))
         try:
             socket.bind(endpoint.address)
         finally:
             os.umask(umask)
         self._files.append(endpoint.place)
+
+
+def _make_private_folder() -> Path:
+    """Not in `state_dir`, which may be read-only, or too long for a socket's path."""
+    for place in os.getenv("RUNTIME_DIRECTORY"), os.getenv("TMPDIR"), "/tmp", "/dev/shm":
+        if place and len(bytes(Path(place).absolute())) + _PRIVATE_NAME_BYTES < MAX_IPC_PATH_BYTES:
+            with contextlib.suppress(OSError):
+                return Path(tempfile.mkdtemp(prefix="csac-mqtt-", dir=place)).absolute()
+    raise GatewayError("MQTT needs a folder for its sockets; set TMPDIR to a short, writable path")
 
 
 def require_vacant(path: Path) -> None:

@@ -1,7 +1,7 @@
 """A run of packets in one buffer, and checked access to their bytes. None becomes a Python object.
 
 A packet of one frame is just its bytes. In a multipart one, each frame follows a little-endian
-uint32 that holds its length, and a flag for "more frames follow".
+uint32 that holds its length and its flags: see `frames.py`.
 """
 
 import mmap
@@ -16,7 +16,6 @@ from gateway.errors import GatewayError
 from gateway.system.jit import kernel
 
 WORD = 4
-MORE = 1 << 31
 MAX_FRAMES = 4_096  # in one packet
 SEGMENT_BYTES = 2 << 20  # of a log. A larger packet has a segment to itself
 SPARE_SEGMENTS = 4

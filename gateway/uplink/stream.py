@@ -5,7 +5,8 @@ import struct
 import numpy as np
 
 from gateway.core.records import PACKET, Records
-from gateway.store.packets import MORE, WORD, Bytes, Packets, blank, copy, extent, word_at
+from gateway.store.frames import LENGTH, MORE
+from gateway.store.packets import WORD, Bytes, Packets, blank, copy, extent, word_at
 from gateway.system.jit import kernel
 
 # Before a packet that does not follow on from the last: a word that no frame has, and its name.
@@ -72,8 +73,8 @@ def _decode(data: Bytes, max_frames: int, packets: Records) -> tuple[int, int]:
     count = start = position = frames = size = 0
     while position + WORD <= len(data):
         header = word_at(data, position)
-        position += WORD + (header & ~MORE)
-        size, frames = size + (header & ~MORE), frames + 1
+        position += WORD + (header & LENGTH)
+        size, frames = size + (header & LENGTH), frames + 1
         if position <= len(data) and not header & MORE:
             if count < len(packets):
                 packet = packets[count]

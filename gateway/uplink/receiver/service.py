@@ -5,17 +5,18 @@ import logging
 from http import HTTPStatus
 from time import monotonic_ns
 
-from gateway.config.addresses import Endpoint
+from gateway.config.addresses import BrokerEnd, Endpoint
 from gateway.config.receiver import ReceiverConfig, load_receiver_config
+from gateway.core.records import NEVER
 from gateway.errors import GatewayError
 from gateway.ports import sizing
 from gateway.ports.acknowledged_egress import AcknowledgedEgress, open_egress
 from gateway.ports.keys import read_keys
 from gateway.ports.metrics import metrics_page, peers
 from gateway.ports.monitor import Monitor
+from gateway.ports.mqtt.bridge import Bridge
 from gateway.ports.peers import Peers
 from gateway.ports.sockets import Sockets
-from gateway.store.packets import MAX_FRAMES
 from gateway.system.signals import Signals
 from gateway.system.supervisor import Supervisor
 from gateway.system.tuning import allow_more_files, settle_in
@@ -28,28 +29,28 @@ from gateway.uplink.receiver.sites import Receiver
 
 log = logging.getLogger(__name__)
 
-_FAREWELL_NS = 2_000_000_000
+_FAREWELL_NS, _GLANCE_NS = 2_000_000_000, 10_000_000
 # What waits beyond an outlet waits in one line for all sites, so the kernel is given little.
 _SEND_BUFFER_BYTES = 64 << 10
 
 
 class _Service:
-    def __init__(self, config: ReceiverConfig, monitor: Monitor) -> None:
-        self._config, self._monitor = config, monitor
-        self._outlets: dict[Endpoint, tuple[Outlet, Peers]] = {}
+    def __init__(self, config: ReceiverConfig, monitor: Monitor, bridge: Bridge) -> None:
+        self._config, self._monitor, self._bridge = config, monitor, bridge
+        self._outlets: dict[Endpoint | BrokerEnd, tuple[Outlet, Peers]] = {}
         for each in config.classes:
-            if each.egress not in self._outlets:
-                egress, found = open_egress(each, monitor, sizing.delivery_mark(config))
+            if each.sink not in self._outlets:
+                mark = sizing.delivery_mark(config)
+                egress, found = open_egress(each, monitor, mark, config.uplink.site_frame)
                 found.socket.sndbuf = _SEND_BUFFER_BYTES
                 is_clear = (
                     egress.is_clear
                     if isinstance(egress, AcknowledgedEgress)
                     else found.is_any_clear
                 )
-                outlet = Outlet(egress, MAX_FRAMES if each.framing_out == "plain" else 1, is_clear)
-                self._outlets[each.egress] = outlet, found
-        outlets = {each.name: self._outlets[each.egress][0] for each in config.classes}
-        self.receiver = Receiver(outlets, config.uplink.site_frame)
+                self._outlets[each.sink] = Outlet(egress, sizing.max_frames(each), is_clear), found
+        outlets = {each.name: self._outlets[each.sink][0] for each in config.classes}
+        self.receiver = Receiver(outlets, True)  # each egress knows whether to show a site's name
         self.listener = Listener(
             [("quic" if each.is_quic else "tcp", each.place) for each in config.listen],
             (lambda: monitor.keys) if config.uplink_has_keys else None,
@@ -60,13 +61,13 @@ class _Service:
             config.ipc_mode,
         )
 
-    def step(self) -> None:
+    def step(self, until_ns: int = NEVER) -> None:
         """Wait for something to do; then read, deliver and report."""
         receiver, listener, watched = self.receiver, self.listener, [self.listener.descriptor]
         for outlet, _ in self._outlets.values():
             if (outlet.is_blocked or outlet.confirms) and outlet.sink.descriptor is not None:
                 watched.append(outlet.sink.descriptor)
-        ready = wait(watched, min(receiver.due_ns, listener.due_ns) - monotonic_ns())
+        ready = wait(watched, min(receiver.due_ns, listener.due_ns, until_ns) - monotonic_ns())
         if listener.descriptor in ready or monotonic_ns() >= listener.due_ns:
             listener.attend(monotonic_ns())
         for outlet, consumers in self._outlets.values():
@@ -93,10 +94,11 @@ class _Service:
         receiver = self.receiver
         while receiver.unsafe_packets and monotonic_ns() < deadline_ns and signals.stops == 1:
             self.step()
+        self._bridge.stop_publishing(self._monitor, lambda: self.step(monotonic_ns() + _GLANCE_NS))
         left, until_ns = receiver.unsafe_packets, monotonic_ns() + _FAREWELL_NS
         receiver.leave(monotonic_ns())
         while receiver.visits and monotonic_ns() < until_ns and signals.stops == 1:
-            wait([self.listener.descriptor], 10_000_000)
+            wait([self.listener.descriptor], _GLANCE_NS)
             self.listener.attend(monotonic_ns())
         log.log(logging.WARNING if left else logging.INFO, "stopped with %d packets left", left)
 
@@ -106,13 +108,17 @@ def receive(config: ReceiverConfig, signals: Signals) -> None:
     allow_more_files()
     with Sockets(config) as sockets:
         monitor, supervisor = Monitor(config, read_keys(config), sockets), Supervisor()
-        service = _Service(config, monitor)
+        bridge = Bridge(config, sockets)
+        service = _Service(config, monitor, bridge)
         pages = {
-            "/metrics": metrics_page(lambda: [*collect(service.receiver), *peers(monitor)]),
+            "/metrics": metrics_page(
+                lambda: [*collect(service.receiver), *peers(monitor), *bridge.metrics()]
+            ),
             "/healthz": lambda: (HTTPStatus.OK, b"ok\n"),
+            "/readyz": bridge.readiness,
         }
         settle_in()
-        with monitor.on_duty(), serve_pages(config.uplink.metrics, pages):
+        with monitor.on_duty(), bridge.running(), serve_pages(config.uplink.metrics, pages):
             with contextlib.closing(service.listener):
                 places = " and ".join(map(str, config.listen))
                 log.info("ready: on %s, metrics on %s", places, config.uplink.metrics)
