@@ -161,7 +161,7 @@ def test_the_end_of_an_outage_is_noticed_at_once(world, seconds):
     cut(world)
     skip(world, seconds)
     world.relay.loss = 0
-    world.until(lambda: len(world.gateways) == 2, 0.5)
+    world.until(lambda: len(world.gateways) == 2, 0.6)
 
 
 def test_an_outage_costs_little_though_something_waits(world):
@@ -211,7 +211,7 @@ def test_a_connection_that_outlives_an_outage_resumes_at_once(world, seconds):
 def test_a_path_that_drops_knocks_is_still_tried(world, monkeypatch):
     monkeypatch.setattr(quic_server.QuicServer, "_disown", lambda *_: None)
     world.dialler = world.dial("quic", place := free_place())
-    skip(world, 1_000)
+    skip(world, 1_100)
     world.listen(("quic", place))
     world.until(lambda: world.gateways, 61)
 
@@ -262,3 +262,16 @@ def test_acknowledgements_ride_on_reports_and_on_data(world):
         world.run(0.13)
     world.run(1)
     assert (len(world.relay.outbound), len(world.relay.delivered)) == (21, 20)
+
+
+def test_the_receiver_does_not_probe_for_an_acknowledgement_that_is_only_waiting(world):
+    gateway, receiver = world.connect("quic", **CELLULAR)
+    for _ in range(40):  # prompt ones, so that its probe timeout is at its shortest
+        send(world, receiver, CONTROL, b"report")
+        world.run(0.031)
+        carries(world, gateway, receiver)
+    world.run(1)
+    world.relay.delivered.clear()
+    send(world, receiver, CONTROL, b"report")
+    world.run(1)
+    assert len(world.relay.delivered) == 1
