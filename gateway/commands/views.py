@@ -56,6 +56,8 @@ def status_view(status: dict[str, Any]) -> "Group":
         figures += f", {uplink['in_flight_bytes']:,} bytes in flight"
         state = f"DOWN: {uplink['problem']}" if uplink["problem"] else figures
         lines.append(f"uplink   {uplink['endpoint']}, {state}")
+        sent, received = uplink["sent_bytes"] / 1e6, uplink["received_bytes"] / 1e6
+        lines.append(f"         {sent:,.2f} MB sent and {received:,.2f} MB received, as IP")
         lines += [f"         {name} waits for its consumer there" for name in uplink["stalled"]]
         lines += [f"         {line}" for line in _link_guard(uplink)]
         lines += [

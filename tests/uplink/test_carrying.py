@@ -1,6 +1,7 @@
 """A real gateway and a real receiver, with stock pyzmq at both ends."""
 
 import os
+import re
 import signal
 import time
 from contextlib import closing
@@ -44,8 +45,7 @@ def numbered(count, sizes):
 
 @pytest.mark.parametrize("link", [MEASURED, {"source": "fixed", "rate_pps": 10_000}])
 def test_every_kind_of_message_comes_out_as_it_went_in(site, uplink, link):
-    batched = {"name": "batched", "framing": "batch"}
-    gateway = site(BULK, batched, link=link, uplink=uplink())
+    gateway = site(BULK, {"name": "batched", "framing": "batch"}, link=link, uplink=uplink())
     far_end = FarEnd(gateway)
     consumers = gateway.start().consumer(0), gateway.consumer(1)
     large = np.random.default_rng(0).bytes(300_000)
@@ -55,11 +55,15 @@ def test_every_kind_of_message_comes_out_as_it_went_in(site, uplink, link):
         producer.send_multipart(message)
     gateway.producer(1).send(pack([b"x", b"", b"yz"]))
     assert [consumers[0].recv_multipart() for _ in messages] == messages
-    assert unpack(consumers[1].recv()) == [b"x", b"", b"yz"]
+    batched = []
+    while len(batched) < 3:  # packets are scheduled singly, so a batch may be split
+        batched += unpack(consumers[1].recv())
+    assert batched == [b"x", b"", b"yz"]
     scrape = gateway.await_metric("uplink_packets_acknowledged_total", 8)
     assert scrape("packets_sent_total") == scrape("uplink_delay_seconds_count") == 8
     assert far_end.scrape()("receiver_packets_delivered_total", site="edge") == 8
-    assert "round trip" in gateway.command("status").stdout
+    assert scrape("uplink_ip_bytes_total", direction="sent") > len(large) + 90_000
+    assert re.search(r"round trip.*\n +[\d.]+ MB sent", gateway.command("status").stdout)
 
 
 def test_no_kernel_is_left_to_compile_while_packets_wait(site, uplink):
