@@ -36,17 +36,19 @@ def make_keys(folder, sites=("edge",)):
         write_pair(folder / "sites" / name)
 
 
-class _End:
-    def __init__(self, namespace, file, verb, keys, metrics, core):
+class End:
+    def __init__(
+        self, namespace, file, verb, keys, metrics, core=None, program=(GATEWAY,), **options
+    ):
         self._namespace, self._metrics, self._file = namespace, metrics, file
         file.write_text(tomli_w.dumps({"state_dir": file.stem, **keys}))
         pinned = [] if core is None else ["taskset", "--cpu-list", str(core)]
         with file.with_suffix(".log").open("w") as log:
-            self.process = namespace.start([*pinned, GATEWAY, verb, file], stderr=log)
+            self.process = namespace.start([*pinned, *program, verb, file], stderr=log, **options)
 
-    def page(self):
+    def page(self, path="/metrics"):
         with self._namespace.entered():
-            return fetch(self._metrics, "/metrics")
+            return fetch(self._metrics, path)
 
     def scrape(self):
         return Scrape(self.page())
@@ -57,7 +59,7 @@ class _End:
             raise RuntimeError(f"{self._file.stem} ended with {self.process.returncode}:\n{log}")
 
 
-class Receiver(_End):
+class Receiver(End):
     def __init__(self, namespace, folder, endpoint, egresses=(0, 1), framing="plain", core=None):
         classes = [
             {"name": name, "egress": f"ipc://out{index}", "framing": framing}
@@ -80,7 +82,7 @@ class Receiver(_End):
         return sum(e.startswith("csac_receiver_connected{") and e.endswith(" 1.0") for e in lines)
 
 
-class Gateway(_End):
+class Gateway(End):
     def __init__(
         self,
         namespace,

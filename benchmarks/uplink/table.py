@@ -10,9 +10,10 @@ class Table:
         print(title)
         self._print("", [heading for heading, _ in columns])
 
-    def add(self, label, values):
-        pairs = zip(values, self._columns, strict=True)
-        self._print(label, ["-" if math.isnan(v) else format(v, form) for v, (_, form) in pairs])
+    def add(self, label, values, form=None):
+        """`form` takes the place of every column's format."""
+        pairs = zip(values, (form or own for _, own in self._columns), strict=True)
+        self._print(label, ["-" if math.isnan(v) else format(v, each) for v, each in pairs])
 
     def _print(self, label, cells):
         pairs = zip(cells, self._columns, strict=True)
