@@ -49,3 +49,15 @@ def site():
             return made
 
         yield make
+
+
+@pytest.fixture
+def broker(tool, tmp_path):
+    """Starts real MQTT brokers, and stops them."""
+    from tests.support.brokers import Mosquitto, find
+
+    find("mosquitto") or tool("mosquitto")
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(
+            Mosquitto(tempfile.mkdtemp(dir=tmp_path), **options)
+        )

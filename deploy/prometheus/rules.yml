@@ -203,6 +203,21 @@ groups:
           summary: "The consumer of {{ $labels.class }} on {{ $labels.node }} has stopped acknowledging"
           runbook: docs/monitoring.md#csacconsumerhung
 
+      - alert: CsacBrokerDown
+        expr: csac_mqtt_up == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "The broker at the {{ $labels.end }} of {{ $labels.class }} on {{ $labels.node }} is down, or refusing"
+          runbook: docs/monitoring.md#csacbrokerdown
+
+      - alert: CsacMqttMessagesDropped
+        expr: increase(csac_mqtt_messages_dropped_total{reason!="stopping"}[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "MQTT messages of {{ $labels.class }} on {{ $labels.node }} were dropped as {{ $labels.reason }}"
+          runbook: docs/monitoring.md#csacmqttmessagesdropped
+
       # A consumer that is only slow stalls its class too, but goes on taking packets.
       - alert: CsacReceiverConsumerHung
         expr: >-

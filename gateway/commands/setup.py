@@ -1,31 +1,39 @@
 """Commands that prepare a site."""
 
-import json
-from importlib import resources
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gateway.commands.arguments import ConfigFile
-from gateway.config.locations import is_receivers, read_toml, state_dir
-from gateway.errors import GatewayError
+from gateway.config.locations import is_receivers, read_toml
 
 
 def init(
-    file: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("gateway.toml"),
+    file: Annotated[
+        Path | None, typer.Argument(help="Where to write it: gateway.toml, or station.toml.")
+    ] = None,
+    mqtt: Annotated[
+        bool,
+        typer.Option("--mqtt", help="Replace an MQTT bridge: also write centre.toml, and keys."),
+    ] = False,
 ) -> None:
     """Write a commented configuration to start from."""
-    template = (resources.files("gateway") / "config/template.toml").read_text()
-    folder = json.dumps(str(state_dir(file, None)), ensure_ascii=False)  # a TOML string too
-    try:
-        with file.open("x", encoding="utf-8") as stream:
-            stream.write(template.replace('"STATE_DIR"', folder))
-    except FileExistsError:
-        raise GatewayError(f"{file} already exists; name another file, or remove it") from None
-    except OSError as error:
-        raise GatewayError(f"cannot write {file}: {error.strerror}") from None
-    print(f"Wrote {file}. Edit it, then run `csac-gateway check {file}`.")
+    from gateway.commands.starters import write_mqtt_pair, write_template
+
+    if not mqtt:
+        write_template("template.toml", file := file or Path("gateway.toml"))
+        print(f"Wrote {file}. Edit it, then run `csac-gateway check {file}`.")
+        return
+    station, centre = write_mqtt_pair(file or Path("station.toml"))
+    print(
+        f"Wrote {station}, {centre} and their keys. Edit them, then move:",
+        f"  to the station: {station.name}, station.key_secret and centre.key",
+        f"  to the centre:  {centre.name}, centre.key_secret and sites/",
+        f"There, run `csac-gateway run {station.name}` and `csac-gateway receive {centre.name}`.",
+        "docs/mqtt.md has the brokers' own settings.",
+        sep="\n",
+    )
 
 
 def keygen(

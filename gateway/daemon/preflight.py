@@ -148,6 +148,8 @@ def _memory_facts(config: Config, peak_capacity: float) -> Iterator[str]:
     each_has = "a producer" if config.uplink else "a producer and a consumer"
     yield f"memory: at most {mib(total)} ({mib(queues)} of it queues), with {each_has} a class"
     for each, (producer, consumer) in zip(config.classes, peers, strict=True):
+        if not isinstance(each.ingress, Endpoint) and not consumer:  # it can have no more peers
+            continue
         more = f"{mib(producer)} a producer" + (f", {mib(consumer)} a consumer" if consumer else "")
         size = sizing.usual_packet_bytes(config, each)
         yield f"  {each.name}: for more, add {more}, if its packets average {size:,} bytes"

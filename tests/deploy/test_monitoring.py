@@ -61,14 +61,16 @@ def prometheus(program, gateway, *others):
 
 
 @pytest.fixture
-def everything(site):
-    """A gateway with a measured uplink, its receiver, and another with a reported link."""
+def everything(site, broker):
+    """A gateway with a measured uplink, its receiver, and another with a reported link and MQTT."""
     keys = scenario("paper") | {"policy": "headroom", "uplink": uplink("quic")}
     gateway = site(**keys | {"link": {"source": "measured", "max_mbps": 100}})
     (stray := gateway.config.state_dir / "queues/gone.queue").mkdir(parents=True)
     (stray / "0000000001-5-5-50.q1").touch()  # its name says what it holds
     report = {"source": "reported", "endpoint": "ipc://rate", "min_pps": 40_000, "max_pps": 50_000}
-    return gateway, FarEnd(gateway.start()), site(**scenario("paper") | {"link": report}).start()
+    other = scenario("paper") | {"link": report}
+    other["classes"][-1] |= {"ingress": broker().url, "topics": ["#"]}
+    return gateway, FarEnd(gateway.start()), site(**other).start()
 
 
 def test_every_query_runs_against_a_live_gateway(everything, tool):
@@ -113,6 +115,7 @@ def test_every_query_runs_against_a_live_gateway(everything, tool):
         "check rules --lint-fatal rules.yml",
         "test rules rules.test.yml",
         "test rules consumers.test.yml",
+        "test rules mqtt.test.yml",
         "check config prometheus.yml",
         "check config --agent remote-write.yml",
         "check config --syntax-only ../container/prometheus.yml",

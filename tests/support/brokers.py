@@ -79,7 +79,7 @@ class Mosquitto:
             "user": pwd.getpwuid(os.getuid()).pw_name,
             "persistence": str(persistence).lower(),
             "persistence_location": f"{self.folder}/",
-            "max_queued_messages": 0,
+            "max_queued_messages": 1_000_000,  # at 0, Mosquitto 2.0.11 hangs up after a refusal
         }
         lines = [f"{key} {value}" for key, value in (usual | settings).items()]
         lines += [f"listener {self.port} 127.0.0.1", "allow_anonymous true"]
@@ -182,22 +182,28 @@ class Client:
 
 
 class OldBroker:
-    """A relay to `port` that will not have MQTT 5. It says so, or else just hangs up."""
+    """A relay to `port` that will not have MQTT 5. It says so, or else just hangs up.
 
-    def __init__(self, port, says_so=True):
+    It also `refuses` a filter, which Mosquitto's ACLs never do.
+    """
+
+    def __init__(self, port, says_so=True, refuses=None):
+        def relay(near, far):
+            while data := (end := select.select([near, far], (), ())[0][0]).recv(1 << 16):
+                if refuses and (place := data.find(refuses)) > 0:  # in a SUBSCRIBE of its own
+                    near.sendall(b"\x90\x03" + data[place - 4 : place - 2] + b"\x80")
+                    data = data[: place - 6] + data[place + len(refuses) + 1 :]
+                (far if end is near else near).sendall(data)
+
         class Handler(socketserver.BaseRequestHandler):
             def handle(self):
-                near, connect = self.request, self.request.recv(1 << 16)
-                if b"MQTT\x05" in connect:
-                    near.sendall(b"\x20\x02\x00\x01" if says_so else b"")
-                    return
-                with (
-                    contextlib.suppress(OSError),
-                    socket.create_connection(("127.0.0.1", port)) as far,
-                ):
-                    far.sendall(connect)
-                    while data := (end := select.select([near, far], (), ())[0][0]).recv(1 << 16):
-                        (far if end is near else near).sendall(data)
+                with contextlib.suppress(OSError):
+                    if b"MQTT\x05" in (connect := self.request.recv(1 << 16)):
+                        self.request.sendall(b"\x20\x02\x00\x01" if says_so else b"")
+                        return
+                    with socket.create_connection(("127.0.0.1", port)) as far:
+                        far.sendall(connect)
+                        relay(self.request, far)
 
         self._server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
         self._server.daemon_threads = True

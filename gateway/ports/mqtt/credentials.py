@@ -25,13 +25,11 @@ class Credentials:
         if not self.password_file:
             return None
         with self._reading("password_file"), self.password_file.open(encoding="utf-8-sig") as file:
-            password = file.read(_MAX_PASSWORD_BYTES + 1).strip("\n")
-            if not 0 < len(password.encode()) <= _MAX_PASSWORD_BYTES or set(password) & {
-                "\n",
-                "\0",
-            }:
+            text = file.read(_MAX_PASSWORD_BYTES + 1)
+            lines = [line for line in text.split("\n") if line.strip()]
+            if len(lines) != 1 or "\0" in text or len(text.encode()) > _MAX_PASSWORD_BYTES:
                 raise ValueError("should hold the password alone, on one line of UTF-8")
-        return password
+        return lines[0]
 
     def tls(self) -> ssl.SSLContext:
         """It verifies the broker's certificate and name, against `ca_file` or else the system's."""
