@@ -195,7 +195,7 @@ def test_nonsense_under_any_key_is_explained(file, value):
         (lambda table: table["classes"][0]["traffic"], valid["classes"][0]["traffic"]),
     ]
     for find, keys in places:
-        for key in keys:
+        for key in set(keys) - ({"topics"} if value == [] else set()):  # which is its default
             table = copy.deepcopy(valid)
             find(table)[key] = value
             with pytest.raises(ConfigError, match=key):
