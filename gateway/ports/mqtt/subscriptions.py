@@ -37,8 +37,9 @@ class Subscriptions:
             for place, each in enumerate(own)
         }
         self.held: list[str] = []  # by the session, since MQTT has no way to ask
-        with contextlib.suppress(OSError, ValueError, TypeError):
-            self.held = [each for each in json.loads(record.read_bytes()) if isinstance(each, str)]
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+            noted = json.loads(record.read_bytes())["filters"]
+            self.held = [each for each in noted if isinstance(each, str)]
         self.claim = functools.lru_cache(_TOPICS_REMEMBERED)(self._claim)
 
     @property
@@ -51,7 +52,8 @@ class Subscriptions:
             self.held = filters
             with contextlib.suppress(OSError, GatewayError):
                 self._record.parent.mkdir(exist_ok=True)
-                write_atomically(self._record, json.dumps(filters).encode())
+                noted = {"format": 1, "filters": filters}
+                write_atomically(self._record, json.dumps(noted).encode())
 
     def _claim(self, topic: bytes, identifiers: tuple[int, ...]) -> Claim:
         name = topic.decode(errors="replace")

@@ -25,7 +25,7 @@ _ORIGINS = 64  # runs of a gateway whose packets are recognised
 
 class Fate(Enum):
     DELIVERED = auto()
-    MALFORMED = auto()  # multipart, which only a plain egress can carry
+    MALFORMED = auto()  # multipart, which a `batch` egress cannot carry
     REPEATED = auto()
 
 
