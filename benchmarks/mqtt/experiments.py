@@ -104,8 +104,8 @@ def outage(setup, messages, seconds, patience, route):
         percentile(delays[is_alarm & (due == 0)], 99),
         resumed,
         arrived[is_alarm & is_held].max(),
-        cleared(is_held & (traffic.kinds != PICTURE)),
-        cleared(is_held),
+        small := cleared(is_held & (traffic.kinds != PICTURE)),
+        max(small, cleared(is_held)),
         np.isinf(arrived[is_held]).any(),
         *counts,
     )
