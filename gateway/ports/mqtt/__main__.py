@@ -21,12 +21,13 @@ from gateway.ports.mqtt.publisher import Publisher
 from gateway.ports.mqtt.subscriber import Subscriber
 
 _REPORT_SECONDS, _DIALLING_MS = 0.1, 5
-_PARTING_SECONDS = 2
+_PARTING_SECONDS, _NICENESS = 2, 5
 
 
 def main() -> None:
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
         signal.signal(number, signal.SIG_IGN)  # systemd signals us too, but the parent must drain
+    os.nice(_NICENESS)  # where cores are few, the slot loop comes first
     logging.basicConfig(level=logging.INFO, handlers=[_ToParent()])
     folder, plans = pickle.load(sys.stdin.buffer)
     orders: queue.SimpleQueue[Order] = queue.SimpleQueue()

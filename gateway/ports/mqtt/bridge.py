@@ -126,7 +126,7 @@ class Bridge:
             stdout=subprocess.PIPE,
             bufsize=0,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # out of reach of Ctrl-C
+            process_group=0,  # out of reach of Ctrl-C. A session would get a larger share of time
         ) as process:
             plans = [each.plan for each in self._standings]
             with self._lock:
