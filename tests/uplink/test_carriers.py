@@ -61,6 +61,12 @@ def test_the_ends_agree_on_marks_and_bytes(world, scheme):
     assert late.ip_bytes_received - early.ip_bytes_received == pytest.approx(last - first, abs=60)
 
 
+@both
+def test_the_first_mark_is_not_charged_with_the_handshake(world, scheme):
+    gateway, _ = world.connect(scheme)
+    assert 100 < send(world, gateway, 1, NOISE[:100])[-1][1] < 600
+
+
 def test_tcp_marks_every_burst_at_once(world):
     gateway, _ = world.connect("tcp")
     now_ns = time.monotonic_ns()

@@ -73,7 +73,10 @@ class Connection(Protocol):
         """False while more than a little of the channel is still unsent."""
 
     def flush(self, now_ns: int) -> list[tuple[int, int]]:
-        """Send what is pending. Returns each mark since the last call, with the IP bytes so far."""
+        """Send what is pending. Returns each mark since the last call, with the IP bytes so far.
+
+        Those leave out the handshake, which would pass for a first mark that was slow to send.
+        """
 
     def latest(self) -> Arrival | None:
         """At the receiver's end, the highest mark so far."""

@@ -158,8 +158,8 @@ class QuicLink(Link):
         overhead = header_bytes(to)
         is_marked = self.is_open and self.engine.configuration.is_client
         for mark, datagram in enumerate(datagrams, self.engine.next_number - len(datagrams)):
-            self._sent_bytes += len(datagram) + overhead
             if is_marked:
+                self._sent_bytes += len(datagram) + overhead
                 self._marks.append((mark, self._sent_bytes))
         return datagrams
 

@@ -38,6 +38,7 @@ class DialledTcp(TcpLink):
         """Raises `OSError`."""
         super().__init__(owner, handshake, str(place), now_ns)
         self._mark = self._next_mark_ns = self._unmarked_bytes = self._shown_resent = 0
+        self._handshake_bytes = 0
         try:
             for channel in range(handshake.channels + 1):
                 on_event = self._on_class if channel else self._on_control
@@ -74,9 +75,15 @@ class DialledTcp(TcpLink):
         self._mark = first + self._loses_mark(segments)
         self._say(frame(Type.MARK, MARK.pack(self._mark)))
         self._pipes[CONTROL].flush()
-        sent = sum(pipe.sent_bytes for pipe in self._pipes.values())
-        total = ip_bytes(sent, self._mark)
+        total = ip_bytes(self._sent_bytes() - self._handshake_bytes, self._mark)
         self._marks.extend((mark, total) for mark in range(first, self._mark + 1))
+
+    def _open(self, now_ns: int) -> None:
+        self._handshake_bytes = self._sent_bytes()
+        super()._open(now_ns)
+
+    def _sent_bytes(self) -> int:
+        return sum(pipe.sent_bytes for pipe in self._pipes.values())
 
     def _loses_mark(self, segments: int) -> bool:
         """TCP loses no marks, so to tell of loss, as large a share is left out as is resent."""
