@@ -22,6 +22,12 @@ class ReceiverConfig(Host):
     classes: list[Destination] = Field(min_length=1, max_length=256)
 
     _is_a_gateways: bool = PrivateAttr(False)
+    _has_metrics: bool = PrivateAttr(False)
+
+    @property
+    def has_unused_metrics(self) -> bool:
+        """Whether its file has the gateway's key, and no gateway to read that."""
+        return self._has_metrics and not self._is_a_gateways
 
     @property
     def listen(self) -> list[Endpoint]:
@@ -79,6 +85,7 @@ def load_receiver_config(file: Path) -> ReceiverConfig:
         own["classes"] = [_without(each, ClassConfig, Destination) for each in own["classes"]]
     config = validate(ReceiverConfig, own, file)
     config._is_a_gateways = not is_receivers(table)
+    config._has_metrics = "metrics" in table
     return config
 
 

@@ -73,7 +73,10 @@ def check_receiver(config: ReceiverConfig) -> tuple[list[str], list[str]]:
         *config.listen,
         *(e.egress for e in config.classes if isinstance(e.egress, Endpoint)),
     ]
-    return [*facts, *_mqtt_facts(config)], list(_access_warnings(config, endpoints))
+    warnings = list(_access_warnings(config, endpoints))
+    if config.has_unused_metrics:
+        warnings.append("a receiver ignores a top-level metrics; set uplink.metrics")
+    return [*facts, *_mqtt_facts(config)], warnings
 
 
 def _describe_link(config: Config, usual: float, peak: float) -> str:
@@ -104,8 +107,9 @@ def _mqtt_warnings(config: Config | ReceiverConfig) -> Iterator[str]:
             yield f"any user can read {file}; chmod 600 it"
     if isinstance(config, Config):
         for each in config.classes:
+            above = [one for filters in earlier_filters(config, each).values() for one in filters]
             for wanted in each.topics:
-                if any(covers(earlier, wanted) for earlier in earlier_filters(config, each)):
+                if any(covers(earlier, wanted) for earlier in above):
                     yield f"{each.name} gets nothing by {wanted}, as a class above takes all that"
         return
     for far in config.classes:

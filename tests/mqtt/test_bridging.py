@@ -224,3 +224,17 @@ def test_a_refused_filter_is_named_and_the_others_go_on(site, broker, monkeypatc
         ]
         gateway.process.kill()
         wait_for(lambda: not socket.parent.exists(), "the bridge to clear up")
+
+
+def test_an_edit_above_a_catch_all_does_not_repeat_the_backlog(site, broker):
+    local = broker()
+    gateway = site(*({"ingress": local.url, "topics": [each]} for each in ("a/b/#", "#")))
+    assert started(gateway).stop() == 0
+    sensor = local.client()
+    for topic in "a/b/1", "a/c", "a/end":
+        sensor.publish(topic)
+    sensor.flush()
+    gateway.keys["classes"][0]["topics"] = ["a/#"]
+    gateway.save()
+    assert until_end(started(gateway).consumer(1)) == [[b"a/c", b""]]
+    assert gateway.consumer(0).recv_multipart() == [b"a/b/1", b""]

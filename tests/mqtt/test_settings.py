@@ -102,3 +102,12 @@ def test_init_writes_a_pair_that_passes_check_and_check_reads_the_files(tmp_path
     with (tmp_path / "centre.toml").open("a") as file:
         file.write('[mqtt]\nusername = "me"\npassword_file = "absent"\n')
     assert "mqtt.password_file" in command("check", tmp_path / "centre.toml").stderr
+
+
+def test_check_warns_a_centre_of_shared_topics_and_of_a_misplaced_metrics(tmp_path):
+    assert command("init", "--mqtt", cwd=tmp_path).returncode == 0
+    text = (centre := tmp_path / "centre.toml").read_text().replace("{site}", "north")
+    centre.write_text(f'metrics = "127.0.0.1:9000"\n{text}')
+    said = command("check", centre)
+    assert said.returncode == 0 and "sites share the topics of alarms" in said.stdout
+    assert "set uplink.metrics" in said.stdout

@@ -1,8 +1,9 @@
 """One connection to a broker: paho's client, less its keeping of messages.
 
 paho takes charge of a QoS 2 message before its user can make it safe, overlooks a PUBREC that
-refuses, and makes a system call for each field. So its private steps for those are replaced here,
-and only here. A client is never connected twice, so no message's id outlives its connection.
+refuses, raises on a reason code that it does not expect, and makes a system call for each field. So
+its private steps for those are replaced here, and only here. A client is never connected twice, so
+no message's id outlives its connection.
 """
 
 import contextlib
@@ -39,6 +40,7 @@ class Ending(NamedTuple):
     cause: str
     code: int | None = None  # that the broker gave
     is_hang_up: bool = False  # it closed the connection without a word
+    is_garbled: bool = False  # what it sent made no sense
 
 
 _HANG_UP = Ending("the broker closed the connection", is_hang_up=True)
@@ -47,7 +49,9 @@ _HANG_UP = Ending("the broker closed the connection", is_hang_up=True)
 class Listener(Protocol):
     def on_message(self, message: Message, number: int, is_repeat: bool) -> None: ...
 
-    def on_subscribed(self, number: int, codes: list[ReasonCode]) -> None: ...
+    def on_subscribed(self, number: int, code: int) -> None: ...
+
+    def on_unsubscribed(self) -> None: ...
 
     def on_published(self, number: int, code: int) -> None: ...
 
@@ -77,7 +81,6 @@ class Client(paho.Client):
         self._unread, self._unwritten = io.BytesIO(), bytearray()
         self._chunks: deque[memoryview] = deque()  # TLS must be offered the same bytes again
         self.on_connect, self.on_disconnect = self._note_answer, self._note_end
-        self.on_subscribe = lambda _, __, number, codes, ___: listener.on_subscribed(number, codes)
 
     def dial(self) -> None:
         """It blocks. Raises `OSError`, or `ConfigError`."""
@@ -109,7 +112,7 @@ class Client(paho.Client):
         except OSError as error:
             self._note_error(error)
         except (MQTTException, Unfit, struct.error, LookupError, ValueError):
-            self.end(Ending("what it sent is not MQTT", is_hang_up=not self.is_accepted))
+            self.end_as_garbled()
 
     def write(self) -> None:
         if self._unwritten:
@@ -156,6 +159,10 @@ class Client(paho.Client):
     def end(self, ending: Ending) -> None:
         self.ending = self.ending or ending
 
+    def end_as_garbled(self) -> None:
+        cause = "what it sent is not MQTT"
+        self.end(Ending(cause, is_hang_up=not self.is_accepted, is_garbled=True))
+
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._sock_close()
@@ -175,15 +182,12 @@ class Client(paho.Client):
             self.is_accepted, self.has_session = True, flags.session_present
             self.limits = limits or self.limits
 
-    def _note_end(
-        self, _: Any, __: Any, flags: paho.DisconnectFlags, code: ReasonCode, ___: Any
-    ) -> None:
-        if flags.is_disconnect_packet_from_server:
-            self.end(Ending(f"the broker closed the connection: {code}", code.value))
-        elif code == "Keep alive timeout":
-            self.end(Ending("the broker has stopped answering"))
-        else:
-            self.end(Ending("what it sent is not MQTT", is_hang_up=not self.is_accepted))
+    def _note_end(self, _: Any, __: Any, ___: Any, code: ReasonCode, ____: Any) -> None:
+        if code != "Keep alive timeout":
+            self.end_as_garbled()
+        else:  # noise can read as the start of a packet that never ends
+            is_garbled = bool(self._in_packet["command"])
+            self.end(Ending("the broker has stopped answering", is_garbled=is_garbled))
 
     def _sock_recv(self, bufsize: int) -> bytes:
         if data := self._unread.read(bufsize):
@@ -225,10 +229,31 @@ class Client(paho.Client):
         self._listener.on_published(*self._answer())
         return _DONE
 
+    def _handle_suback(self) -> None:
+        """Each SUBSCRIBE has one filter, so its code comes last."""
+        body = self._in_packet["packet"]
+        self._listener.on_subscribed(_ID.unpack_from(body)[0], body[2:][-1])
+
+    def _handle_unsuback(self) -> MQTTErrorCode:
+        self._listener.on_unsubscribed()
+        return _DONE
+
+    def _handle_disconnect(self) -> None:
+        code = body[0] if (body := self._in_packet["packet"]) else 0
+        self.end(Ending(f"the broker closed the connection: {name_code(code)}", code))
+
     def _answer(self) -> tuple[int, int]:
         """An acknowledgement's message id and reason code."""
         body = self._in_packet["packet"]
         return _ID.unpack_from(body)[0], body[2] if len(body) > 2 else 0
+
+
+def name_code(code: int) -> str:
+    """Brokers send codes that MQTT allows only in other packets, or nowhere."""
+    for kind in PacketTypes.DISCONNECT, PacketTypes.PUBACK, PacketTypes.CONNACK:
+        with contextlib.suppress(MQTTException, LookupError, ValueError):
+            return str(ReasonCode(kind, identifier=code))
+    return f"code 0x{code:02X}"
 
 
 def explain(error: OSError) -> str:

@@ -9,7 +9,6 @@ from time import monotonic
 from typing import Any
 
 import zmq
-from paho.mqtt.reasoncodes import ReasonCode
 
 from gateway.errors import ConfigError
 from gateway.ports.mqtt.client import Client, Ending, explain
@@ -18,7 +17,8 @@ from gateway.ports.mqtt.plan import Order, Plan
 
 log = logging.getLogger(__name__)
 
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
+_FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 2.0
+_LASTING_SECONDS = 5
 _SETTLING_SECONDS, _LOG_SECONDS = 1.5, 60
 _UNSUPPORTED_VERSION = 0x84
 
@@ -43,6 +43,27 @@ class Versions:
         return falls_back or self._has_answered
 
 
+class Pauses:
+    """They grow until a connection has worked or lasted: an overloaded broker takes logins."""
+
+    def __init__(self) -> None:
+        self._seconds, self._opened_at = _FIRST_PAUSE_SECONDS, math.inf
+
+    def note_open(self, now: float) -> None:
+        self._opened_at = now
+
+    def reset(self) -> None:
+        self._seconds = _FIRST_PAUSE_SECONDS
+
+    def take(self, now: float) -> float:
+        """The seconds to wait, after an attempt that has just ended."""
+        if now - self._opened_at >= _LASTING_SECONDS:
+            self.reset()
+        seconds, self._opened_at = self._seconds, math.inf
+        self._seconds = min(2 * seconds, LONGEST_PAUSE_SECONDS)
+        return seconds
+
+
 class End:
     """Only dialling blocks, and that has a thread of its own."""
 
@@ -57,7 +78,7 @@ class End:
         self._is_in_doubt = True  # to a reader of the log
         self._counts: Counter[str] = Counter()  # since the last report
         self._versions, self._dialled = Versions(), Future[Client]()
-        self._due, self._pause = 0.0, _FIRST_PAUSE_SECONDS
+        self._due, self._pauses = 0.0, Pauses()
         self._quiet_until: dict[str, float] = {}
 
     @property
@@ -95,7 +116,10 @@ class End:
     def on_message(self, message: Message, number: int, is_repeat: bool) -> None:
         """Only an ingress is sent any."""
 
-    def on_subscribed(self, number: int, codes: list[ReasonCode]) -> None:
+    def on_subscribed(self, number: int, code: int) -> None:
+        """Likewise."""
+
+    def on_unsubscribed(self) -> None:
         """Likewise."""
 
     def on_published(self, number: int, code: int) -> None:
@@ -172,7 +196,8 @@ class End:
         if client.is_accepted and self._versions.is_trial:
             client.end(Ending("it answers to 3.1.1"))
         elif client.is_accepted and not self._is_open:
-            self._is_open, self._pause = True, _FIRST_PAUSE_SECONDS
+            self._is_open = True
+            self._pauses.note_open(monotonic())
             self._begin(client)
 
     def _close(self, client: Client, ending: Ending) -> None:
@@ -190,5 +215,4 @@ class End:
         if not self._versions.follow(ending, was_accepted):
             kind = "disconnected" if was_accepted else "login" if ending.code else "unreachable"
             self._note_problem(kind, ending.cause)
-            self._due += self._pause
-            self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+            self._due += self._pauses.take(monotonic())

@@ -21,7 +21,7 @@ class Plan:
 @dataclass(frozen=True)
 class IngressPlan(Plan):
     filters: list[str]
-    earlier: list[str]  # of the classes above it on the same broker
+    earlier: dict[str, list[str]]  # of each class above it on the same broker
     most_bytes: int  # that the parent's socket reads at all
     record: Path  # of the filters that the broker's session has
 

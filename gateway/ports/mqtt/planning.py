@@ -36,14 +36,13 @@ def make_plans(config: Config | ReceiverConfig, sockets: Sockets) -> list[Plan]:
     return plans
 
 
-def earlier_filters(config: Config, each: ClassConfig) -> list[str]:
-    """Of the classes above it, on the same broker."""
-    return [
-        wanted
+def earlier_filters(config: Config, each: ClassConfig) -> dict[str, list[str]]:
+    """Of each class above it, on the same broker."""
+    return {
+        above.name: above.topics
         for above in config.classes[: config.classes.index(each)]
         if isinstance(above.ingress, Broker) and above.ingress.is_same(each.ingress)
-        for wanted in above.topics
-    ]
+    }
 
 
 def read_credentials(config: Config | ReceiverConfig) -> Credentials:

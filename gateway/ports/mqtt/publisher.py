@@ -7,15 +7,14 @@ unacknowledged comes again from the parent, and an absent broker is an absent co
 import functools
 from collections import deque
 from dataclasses import dataclass
+from time import monotonic
 
 import zmq
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.reasoncodes import ReasonCode
 
 from gateway.config.topics import prefix_for
 from gateway.ports.batches import unpack
-from gateway.ports.mqtt.client import FAILURE, MAX_PACKET_BYTES, Client, Ending
-from gateway.ports.mqtt.end import End
+from gateway.ports.mqtt.client import FAILURE, MAX_PACKET_BYTES, Client, Ending, name_code
+from gateway.ports.mqtt.end import LONGEST_PAUSE_SECONDS, End
 from gateway.ports.mqtt.message import Message, Unfit, from_packet
 from gateway.ports.mqtt.plan import EgressPlan
 from gateway.ports.receipts import LEASE
@@ -24,10 +23,13 @@ _MOST_FLYING = 1_000
 _MOST_FLYING_3 = 20  # 3.1.1 cannot say how many it takes, and this is Mosquitto's default
 _HEADER_BYTES = 13  # of a PUBLISH, at most
 _PARTING_MS = 500
-_QUOTA_EXCEEDED = 0x97
-# Reasons for a DISCONNECT that a message can be to blame for.
-_BLAMING = {0x80, 0x81, 0x82, 0x83, 0x87, 0x90, 0x95, _QUOTA_EXCEEDED, 0x99, 0x9A, 0x9B}
+_TOO_LARGE = 0x95
+_PASSING = {0x96, 0x97}  # Message rate too high, Quota exceeded
+# Reasons for a DISCONNECT that no message can be to blame for: the broker is busy, stopping or has
+# moved, or a keep-alive, a takeover or a limit on connections has ended this one.
+_BLAMELESS = {0x89, 0x8B, 0x8D, 0x8E, 0x9C, 0x9D, 0x9F, 0xA0}
 _STRIKES = 3
+_HANG_UP_SECONDS, _PASSING_SECONDS = 3, 60  # for which a message is tried
 
 
 @dataclass(slots=True)
@@ -42,28 +44,45 @@ class Suspicion:
     """Finds the message that a broker hangs up on, which is all that 3.1.1 can do to refuse one.
 
     After a hang-up, those that were under way go one at a time. One is to blame when it alone has
-    ended several connections in a row.
+    ended several connections in a row, over some seconds. A quota is given a minute to pass.
     """
 
     def __init__(self) -> None:
         self.unproven = 0
         self._suspect: Message | None = None
-        self._strikes = 0
+        self._strikes, self._tried_seconds, self._ended_at = 0, 0.0, 0.0
+        self._refusal: int | None = None  # of the suspect, for a reason that may pass
 
-    def note_ending(self, ending: Ending, flying: list[Message]) -> None:
-        if not flying or not (ending.is_hang_up or ending.code in _BLAMING):
-            self._strikes = 0
+    def note_ending(self, ending: Ending, flying: list[Message], now: float) -> None:
+        is_told = ending.code is not None and ending.code not in _BLAMELESS
+        if not flying or not (ending.is_hang_up or ending.is_garbled or is_told):
+            self._suspect = None
             return
-        self._strikes = self._strikes + 1 if flying == [self._suspect] else 0
-        self._suspect, self.unproven = flying[0], max(self.unproven, len(flying))
+        if flying == [self._suspect]:
+            self._strikes += 1
+            # Time for which the broker was away is no evidence.
+            self._tried_seconds += min(now - self._ended_at, LONGEST_PAUSE_SECONDS)
+        else:
+            self._strikes, self._tried_seconds, self._refusal = 0, 0.0, None
+        if ending.code in _PASSING:
+            self._refusal = ending.code
+        self._suspect, self._ended_at = flying[0], now
+        self.unproven = max(self.unproven, len(flying))
 
     def note_done(self, message: Message) -> None:
         self.unproven -= 1
         if message == self._suspect:
-            self._suspect, self._strikes = None, 0
+            self._suspect = None
 
-    def is_guilty(self, message: Message) -> bool:
-        return self._strikes >= _STRIKES and message == self._suspect
+    def verdict(self, message: Message) -> Unfit | None:
+        """Why it should be tried no more."""
+        if self._strikes < _STRIKES or message != self._suspect:
+            return None
+        if self._tried_seconds < (_PASSING_SECONDS if self._refusal else _HANG_UP_SECONDS):
+            return None
+        if self._refusal:
+            return _refused(message, self._refusal)
+        return Unfit("hung_up", f"the broker hangs up each time on {_topic(message)}")
 
 
 class Publisher(End):
@@ -79,14 +98,15 @@ class Publisher(End):
         self._window, self._most_bytes, self._most_qos, self._retains = 0, 0, 0, False
 
     def on_published(self, number: int, code: int) -> None:
-        if code == _QUOTA_EXCEEDED and self.client:  # which may pass, so it is tried again
-            self.client.end(Ending("the broker refused a message: Quota exceeded", code))
-        elif (flight := self._by_id.pop(number, None)) and flight.message:
+        assert self.client
+        if number not in self._by_id:  # and the message that it was meant for would wait for ever
+            self.client.end_as_garbled()
+        elif code in _PASSING:  # so it is tried again
+            self.client.end(Ending(f"the broker refused a message: {name_code(code)}", code))
+        elif message := (flight := self._by_id.pop(number)).message:
             if code >= FAILURE:
-                cause = ReasonCode(PacketTypes.PUBACK, identifier=code)
-                flight.unfit = Unfit(
-                    "refused", f"the broker refused {_topic(flight.message)}: {cause}"
-                )
+                flight.unfit = _refused(message, code)
+            self._pauses.reset()
             self._land(flight)
 
     @property
@@ -106,6 +126,7 @@ class Publisher(End):
         if not client or not self.socket:
             return
         while self._by_ping and self._by_ping[0][0] <= client.pongs:
+            self._pauses.reset()
             self._land(self._by_ping.popleft()[1])
         self._receive(self.socket)
         while self._waiting and self._has_room and not (self._is_leaving or client.ending):
@@ -116,7 +137,7 @@ class Publisher(End):
 
     def _forget(self, ending: Ending) -> None:
         self._suspicion.note_ending(
-            ending, [each.message for each in self._flights if each.message]
+            ending, [each.message for each in self._flights if each.message], monotonic()
         )
         for each in self._waiting, self._flights, self._by_id, self._by_ping:
             each.clear()
@@ -146,8 +167,8 @@ class Publisher(End):
         self._flights.append(flight)
         try:
             message = flight.message = self._fit(from_packet(packet, prefix), client)
-            if self._suspicion.is_guilty(message):
-                raise Unfit("hung_up", f"the broker hangs up each time on {_topic(message)}")
+            if verdict := self._suspicion.verdict(message):
+                raise verdict
         except Unfit as unfit:
             flight.unfit = unfit
             self._land(flight)
@@ -187,6 +208,11 @@ class Publisher(End):
                 self._counts["messages"] += 1
         if last:
             socket.send(LEASE.pack(last.lease, last.count))
+
+
+def _refused(message: Message, code: int) -> Unfit:
+    reason = "too_large" if code == _TOO_LARGE else "refused"
+    return Unfit(reason, f"the broker refused {_topic(message)}: {name_code(code)}")
 
 
 def _topic(message: Message) -> str:

@@ -8,12 +8,11 @@ from time import monotonic
 import zmq
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
-from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from gateway.config.topics import covers
 from gateway.ports.batches import pack
-from gateway.ports.mqtt.client import Client, Ending
+from gateway.ports.mqtt.client import FAILURE, Client, Ending, name_code
 from gateway.ports.mqtt.end import End
 from gateway.ports.mqtt.message import Message, Unfit, part_subscriptions, to_packet
 from gateway.ports.mqtt.plan import IngressPlan, Order
@@ -38,7 +37,8 @@ class Subscriber(End):
         # In the order that MQTT requires: the packets that must be safe first, an id and its QoS.
         self._owed: deque[tuple[int, int, int]] = deque()
         self._asked: dict[int, str] = {}
-        self._refused: dict[str, ReasonCode] = {}
+        self._refused: dict[str, int] = {}
+        self._is_unsubscribing = False
         self._retry_at = math.inf
         self._resumed: list[str] = []  # the filters that the session had before this connection
         self._part = functools.lru_cache(64)(part_subscriptions)
@@ -58,14 +58,21 @@ class Subscriber(End):
         if message.qos:
             self._owed.append((self._taken, number, message.qos))
 
-    def on_subscribed(self, number: int, codes: list[ReasonCode]) -> None:
+    def on_subscribed(self, number: int, code: int) -> None:
         wanted = self._asked.pop(number)
-        if codes[0].is_failure:
-            self._refused[wanted], self._retry_at = codes[0], monotonic() + _RETRY_SECONDS
-            self._note_problem("subscription", f"the broker refused {wanted!r}: {codes[0]}")
+        if code >= FAILURE:
+            self._refused[wanted], self._retry_at = code, monotonic() + _RETRY_SECONDS
+            self._note_problem("subscription", f"the broker refused {wanted!r}: {name_code(code)}")
         else:
             self._refused.pop(wanted, None)
-        if not self._asked and self.client:
+        self._note_if_answered()
+
+    def on_unsubscribed(self) -> None:
+        self._is_unsubscribing = False
+        self._note_if_answered()
+
+    def _note_if_answered(self) -> None:
+        if not (self._asked or self._is_unsubscribing) and self.client:
             filters = self._subscriptions.identifiers
             self._subscriptions.note_held([each for each in filters if each not in self._refused])
             if not self._refused:
@@ -76,12 +83,14 @@ class Subscriber(End):
         return self._unsafe.settled == self._taken
 
     def _begin(self, client: Client) -> None:
-        if removed := self._subscriptions.removed:
-            client.unsubscribe(removed)
         if self._subscriptions.held and not client.has_session:
             self._counts["session"] += 1
             self._warn("session", "the broker has lost its session, and any messages in that")
         self._subscribe(client, list(self._subscriptions.identifiers))
+        # Only now, or what both an old filter and a new one match would be lost in between.
+        self._is_unsubscribing = bool(removed := self._subscriptions.removed)
+        if removed:
+            client.unsubscribe(removed)
 
     def _exchange(self, client: Client | None) -> None:
         unsafe, batches, owed = self._unsafe, self._batches, self._owed
