@@ -1,5 +1,6 @@
 """The bridge. Plans and orders come on its standard input, and its reports go to its output."""
 
+import contextlib
 import json
 import logging
 import os
@@ -10,7 +11,7 @@ import signal
 import sys
 import threading
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 import zmq
@@ -21,13 +22,16 @@ from gateway.ports.mqtt.publisher import Publisher
 from gateway.ports.mqtt.subscriber import Subscriber
 
 _REPORT_SECONDS, _DIALLING_MS = 0.1, 5
+_TURN_SECONDS = 0.004  # at least, so that a steady flow makes batches, and not a call for each
 _PARTING_SECONDS, _NICENESS = 2, 5
 
 
 def main() -> None:
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
         signal.signal(number, signal.SIG_IGN)  # systemd signals us too, but the parent must drain
-    os.nice(_NICENESS)  # where cores are few, the slot loop comes first
+    with contextlib.suppress(OSError):  # where cores are few, the slot loop comes first
+        os.nice(_NICENESS)
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     logging.basicConfig(level=logging.INFO, handlers=[_ToParent()])
     folder, plans = pickle.load(sys.stdin.buffer)
     orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
@@ -42,9 +46,12 @@ def main() -> None:
 
 
 def _serve(ends: list[End], orders: queue.SimpleQueue[Order]) -> None:
-    report_at, leave_by = 0.0, None
+    # An egress cannot afford to wait, as its broker may take only 20 messages a turn.
+    turn_seconds = _TURN_SECONDS * all(isinstance(end, Subscriber) for end in ends)
+    report_at, next_at, leave_by = 0.0, 0.0, None
     while not leave_by or (monotonic() < leave_by and any(end.client for end in ends)):
-        _step(ends)
+        sleep(max(0, next_at - monotonic()))
+        next_at = _step(ends) + turn_seconds
         while not orders.empty():
             order = orders.get()
             leave_by = monotonic() + _PARTING_SECONDS if order == Order.EXIT else None
@@ -59,8 +66,8 @@ def _serve(ends: list[End], orders: queue.SimpleQueue[Order]) -> None:
     _tell(ends=[end.report() for end in ends])
 
 
-def _step(ends: list[End]) -> None:
-    """Wait for something to do, and give each end a turn."""
+def _step(ends: list[End]) -> float:
+    """Wait for something to do, and give each end a turn. Returns when the wait ended."""
     poller = zmq.Poller()
     for end in ends:
         if end.socket:
@@ -69,9 +76,10 @@ def _step(ends: list[End]) -> None:
             events = zmq.POLLIN * end.is_reading | zmq.POLLOUT * client.is_backed_up
             poller.register(client.descriptor, events)
     patience_ms = _DIALLING_MS if any(end.is_dialling for end in ends) else 1000 * _REPORT_SECONDS
-    ready = dict(poller.poll(round(patience_ms)))
+    ready, woken = dict(poller.poll(round(patience_ms))), monotonic()
     for end in ends:
         end.step(bool(end.client and ready.get(end.client.descriptor, 0) & ~zmq.POLLOUT))
+    return woken
 
 
 def _follow_parent(orders: queue.SimpleQueue[Order], folder: Path) -> None:
