@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gateway.config import Config, load_config
-    from gateway.ports.client import Consumer, Producer
+    from gateway.ports.consumer import Consumer
+    from gateway.ports.producer import Producer
     from gateway.scheduler.scheduler import Scheduler
 
 __all__ = ["Config", "Consumer", "Producer", "Scheduler", "load_config"]
 
 _HOMES = {"Config": "config", "load_config": "config", "Scheduler": "scheduler.scheduler"}
-_HOMES |= {"Consumer": "ports.client", "Producer": "ports.client"}
+_HOMES |= {"Consumer": "ports.consumer", "Producer": "ports.producer"}
 
 
 def __getattr__(name: str) -> Any:

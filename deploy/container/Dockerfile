@@ -20,6 +20,7 @@ RUN csac-gateway demo --seconds 0.1 \
     && python -c "from gateway.uplink.stream import load_kernels; load_kernels()" \
     && python -c "from gateway.uplink.pacing.pacer import Pacer; Pacer(1, sees_loss=True)" \
     && python -c "from gateway.ports.acknowledged_egress import load_kernels; load_kernels()" \
+    && python -c "from gateway.ports.acknowledged_ingress import load_kernels; load_kernels()" \
     && install -d -o 10001 -g 10001 -m 0700 /var/lib/csac-gateway
 USER 10001:10001
 EXPOSE 9464

@@ -3,6 +3,6 @@
 interfaces          a source and a sink, which is all that the slot loop knows of either
 ingress, egress     those, on ZeroMQ sockets, in either framing
 monitor, peers      who may connect to such a socket, and what is lost when they leave
-client              `Producer` and `Consumer`
+producer, consumer  for Python programs, on a shared `client`
 mqtt                the same two parts, played for a broker by a process of its own
 """

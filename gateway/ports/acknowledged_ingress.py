@@ -55,7 +55,7 @@ class AcknowledgedIngress:
         self._unsafe: deque[tuple[_Producer, int, int, int]] = deque()
         self._owed: dict[_Producer, None] = {}
         self._is_open, self._has_ended, self._has_explained = True, False, False
-        _find_packets(np.zeros(0, np.uint8), 1, self._batch.records)  # loads the kernel
+        load_kernels()
 
     def read(self, packets: int, size: int) -> Packets:
         self.refusal, self.more = None, self._is_open or bool(len(self._batch.records))
@@ -153,6 +153,10 @@ class AcknowledgedIngress:
                 "class %r dropped a message of %s bytes: %s; more like it are only counted",
                 *(self._name, f"{size:,}", cause),
             )
+
+
+def load_kernels() -> None:
+    _find_packets(np.zeros(0, np.uint8), 1, blank(0, 0).records)
 
 
 @kernel
