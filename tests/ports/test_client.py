@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway import Consumer, Producer
-from gateway.ports import client
+from gateway.ports import batches
 from gateway.ports.keys import write_pair
 from gateway.ports.reader import Reader
 from tests.support.live import free_port, pack, unpack, wait_for
@@ -127,12 +127,12 @@ def pair():
 @settings(derandomize=True, max_examples=1_000, deadline=None)
 @given(st.lists(st.binary(max_size=6), max_size=4), st.data())
 def test_the_daemon_and_the_client_agree_on_any_mangled_batch(pair, payloads, data):
-    frame = bytearray(client.pack(payloads))
+    frame = bytearray(batches.pack(payloads))
     assert frame == pack(payloads)
     start = data.draw(st.integers(0, len(frame)))
     frame[start : start + data.draw(st.integers(0, 4))] = data.draw(st.binary(max_size=4))
     try:
-        expected = client.unpack(bytes(frame))
+        expected = batches.unpack(bytes(frame))
     except ValueError:
         expected = None
     pair[0].send(frame)
