@@ -139,7 +139,9 @@ def test_the_receiver_recognises_what_a_restarted_gateway_sends_again(site, sche
         for packet in numbered(100):
             producer.send(packet)
         assert [consumer.receive(60) for _ in range(100)] == numbered(100)
-        gateway.restart().await_metric("packets_sent_total", 100)
+        assert gateway.restart().scrape()("restored_packets") == 100
+        consumer.acknowledge()  # or it would count as hung, and its class would wait
+        gateway.await_metric("packets_sent_total", 100)
         gateway.producer().send(b"next")
         assert consumer.receive(60) == b"next"
         consumer.acknowledge()
