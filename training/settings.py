@@ -10,6 +10,7 @@ from gateway.config.loading import validate
 from gateway.config.values import Table
 from gateway.core.records import MAX_WINDOW
 from gateway.policy.metadata import FeatureName
+from training.simulation.stated_path import StatedPath
 
 SimulatedLink = Annotated[FixedLink | UniformLink | TraceLink, Field(discriminator="source")]
 
@@ -30,6 +31,7 @@ class Settings(Table):
     """Hyperparameters. None has a unit of the site's, so the defaults carry from site to site."""
 
     link: SimulatedLink | None = None  # stands in for one that is reported or measured
+    path: StatedPath | None = None  # to an uplink's receiver
 
     preset: Literal["default", "paper", "sac"] = "default"  # changes the defaults below
 
