@@ -69,6 +69,15 @@ def take_all(core: Core, ring: Ring, queue: Queue) -> None:
 
 
 @kernel
+def take_packets(core: Core, ring: Ring, queue: Queue, count: int) -> None:
+    """Bring a class's part up to `count` packets, if the slot has room."""
+    if not core.counts_bytes:
+        take_within(core, ring, queue, float(count - queue.plan.packets))
+    while core.unplanned > 0 and queue.plan.packets < count:
+        take_one(core, ring, queue)
+
+
+@kernel
 def _add(core: Core, queue: Queue, packets: int, plain: int) -> int:
     """The part is charged as a whole, so that small packets are not each rounded up."""
     queue.plan.packets += packets

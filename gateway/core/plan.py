@@ -4,7 +4,7 @@ import math
 
 from gateway.core import guard, picking, rules
 from gateway.core.queues import charge
-from gateway.core.records import Core, Floats, Ints, Ring, Rule
+from gateway.core.records import NEVER, Core, Floats, Ints, Ring, Rule
 from gateway.system.jit import kernel
 
 
@@ -34,21 +34,25 @@ def plan(core: Core, ring: Ring, quotas: Ints) -> None:
     """
     picking.clear(core)
     if core.guard:
-        guard.reserve(core, ring)
+        guard.reserve(core, ring, False)
     for index in range(core.classes):
-        core.queues[index].plan.guaranteed = core.queues[index].plan.units
+        part = core.queues[index].plan
+        part.guaranteed, part.chosen = part.units, NEVER
 
     picking.clear(core)
     _apply_policy(core, ring)
     overruled = False
     for index in range(core.classes):
         part = core.queues[index].plan
-        part.forced = part.units < part.guaranteed
-        overruled |= part.forced
+        part.chosen, part.forced = part.units, False
+        overruled |= part.chosen < part.guaranteed
 
     if overruled:
         picking.clear(core)
-        guard.reserve(core, ring)
+        guard.reserve(core, ring, True)
+        for index in range(core.classes):
+            part = core.queues[index].plan
+            part.forced = part.chosen < part.units
         _apply_policy(core, ring)
     for index in range(core.classes):
         quotas[index] = core.queues[index].plan.packets

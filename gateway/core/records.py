@@ -152,7 +152,8 @@ PLAN = _record(
     units="i8",  # that those are charged
     offset="i8",
     deficit="f8",
-    guaranteed="i8",
+    guaranteed="i8",  # units, by the guard
+    chosen="i8",  # units, by the policy when left alone
     forced="?",
 )
 
@@ -188,9 +189,11 @@ QUEUE = _record(
     settled_received="i8",  # the totals that `missed_credit` has taken into account
     settled_missed="i8",
     paced="?",  # the link is letting only other classes send for the moment
-    first="?",  # the guard serves it first
+    low="?",  # the guard reserves the packets that cannot wait
+    first="?",  # and all the others too
     owed="f8",  # units of `min_share` not yet served
     mean_arrivals="f8",
+    last_arrivals="f8",
     violated="?",  # in the last slot that closed
     slot=SLOT,
     plan=PLAN,

@@ -75,13 +75,15 @@ def by_weight(core: Core, ring: Ring) -> None:
 
     Packets rarely fill a quota of bytes exactly, so quotas are paid into signed deficits. What is
     divided makes the deficits add up to the unplanned capacity, which keeps each one bounded.
+    A class that the guard has helped gets no share on top of that.
     """
     shares = core.shares[: core.classes]
     units = core.unplanned
     for index in range(core.classes):
         queue = core.queues[index]
         deficit = int(queue.plan.deficit) if wanted(queue) else 0
-        shares[index].limit = max(0, wanted(queue) - deficit)
+        most = min(wanted(queue), queue.plan.chosen - queue.plan.units)
+        shares[index].limit = max(0, most - deficit)
         units -= deficit
     mapper.divide(shares, units)
     for index in range(core.classes):

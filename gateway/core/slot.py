@@ -137,4 +137,5 @@ def _fold_in_arrivals(core: Core, queue: Queue) -> None:
     """A plain mean at first, and later a moving one."""
     memory = min(max(core.slots, 1), _ARRIVAL_MEMORY_SLOTS)
     queue.mean_arrivals += (queue.slot.offered - queue.mean_arrivals) / memory
+    queue.last_arrivals = queue.slot.offered
     queue.slot.offered = queue.slot.offered_bytes = 0
