@@ -10,20 +10,26 @@ from gateway.config import Config
 from gateway.core.queues import charge
 from gateway.core.records import MAX_WINDOW, Core, Drop, Feature, Ints, Queue, Records
 from gateway.errors import GatewayError
+from gateway.links.live import Survey
 from gateway.policy.loading import Policy, policy_name
 from gateway.policy.names import Candidate
 from gateway.system.jit import kernel
-from gateway.traces.recording import Header, Recording
+from gateway.traces.recording import Header, RecordedPath, Recording
 
 _MAX_BYTES = 256 << 20
 _MOST = 0xFFFF_FFFF
+_OF_PATH = "round_trip_ms", "loss", "overflow_bytes"
+_PATH_SAMPLES = 20_000  # few enough to sort without holding up the slot loop
+# Random loss holds the rate down too, but only until it has been told from overflow.
+_OVERFLOWING_SHARE = 0.5
 
 
 def row_type(config: Config) -> np.dtype[np.void]:
     by_class = "u4", (len(config.classes),)
     flags = [("guessed", "u4"), ("blocked", "u2"), ("refused", "u2")]  # the last two, a bit a class
     counts = [(name, *by_class) for name in ("packets", "bytes", "missed")]
-    return np.dtype([("capacity", "f4"), *flags, *counts, ("delay_ms", "f4", by_class[1])])
+    path = [(name, "f4") for name in _OF_PATH if config.uplink]
+    return np.dtype([("capacity", "f4"), *flags, *counts, ("delay_ms", "f4", by_class[1]), *path])
 
 
 def slots_kept(config: Config) -> int:
@@ -44,6 +50,9 @@ class History:
         self._count = 0
         self._missed = np.zeros(len(config.classes), np.int64)  # up to the last row
         _write(cores, np.zeros(1, self._rows.dtype), 0, 0.0, 0, False, self._missed)  # loads it
+        self._surveyed_ns = 0
+        if config.uplink:
+            _revise(cores, np.zeros(1, self._rows.dtype), 0, 0, *Survey(0.0, 0, 0, 0.0, 0.0, 0.0))
 
     def add(self, slot: int, capacity: float, guessed: bool, blocked: int) -> None:
         """Note the slot that is ending. Those skipped before it had no arrivals or capacity."""
@@ -53,6 +62,12 @@ class History:
             facts = float(capacity), blocked, guessed  # an int would be a kernel of its own
             _write(self._cores, self._rows, slot % kept, *facts, self._missed)
             self._count = slot + 1
+
+    def revise(self, survey: Survey) -> None:
+        """After `add`, note the path, and correct the capacity of the slots that are now known."""
+        if len(self._rows):
+            _revise(self._cores, self._rows, self._count - 1, self._surveyed_ns, *survey)
+            self._surveyed_ns = survey.until_ns
 
     def recording(self, config: Config, policy: Policy, minutes: float | None) -> Recording:
         """All of it, or its last `minutes`."""
@@ -74,6 +89,7 @@ class History:
             classes=config.names,
             policy=policy_name(policy),
             settings=config.model_dump(mode="json"),
+            path=_path_of(rows) if config.uplink else None,
         )
         return Recording(
             header,
@@ -87,6 +103,47 @@ class History:
             delay_ms=rows["delay_ms"],
             missed=rows["missed"],
         )
+
+
+def _path_of(rows: Records) -> RecordedPath | None:
+    rows = rows[:: -1 - len(rows) // _PATH_SAMPLES]
+    rows = rows[rows["round_trip_ms"] > 0]
+    if not len(rows):
+        return None
+    full = rows["overflow_bytes"][rows["guessed"] == 0]
+    overflows = np.count_nonzero(full) > _OVERFLOWING_SHARE * len(full)
+    return RecordedPath(
+        round_trip_ms=float(np.median(rows["round_trip_ms"])),
+        loss=min(1.0, float(rows["loss"].mean())),
+        buffer_bytes=round(float(np.quantile(full, 0.99))) if overflows else None,
+    )
+
+
+@kernel
+def _revise(
+    cores: Records,
+    rows: Records,
+    last: int,
+    surveyed_ns: int,
+    could: float,
+    from_ns: int,
+    until_ns: int,
+    round_trip_ms: float,
+    loss: float,
+    overflow_bytes: float,
+) -> None:
+    """Slot `last` is ending. Rows hold estimates from `surveyed_ns` on, and findings before it."""
+    row, slot_ns, end_ns = rows[last % len(rows)], cores[0].slot_ns, cores[0].slot_end_ns
+    row.round_trip_ms, row.loss, row.overflow_bytes = round_trip_ms, loss, overflow_bytes
+    for slot in range(last, max(-1, last - len(rows)), -1):
+        row, start_ns = rows[slot % len(rows)], end_ns - slot_ns
+        if end_ns <= surveyed_ns or until_ns <= surveyed_ns:
+            return
+        if start_ns < until_ns:
+            within_ns = max(0, min(end_ns, until_ns) - max(start_ns, from_ns))
+            found = row.capacity if start_ns < surveyed_ns else 0.0
+            row.capacity = found + could * within_ns / max(1, until_ns - from_ns)
+        end_ns = start_ns
 
 
 @kernel

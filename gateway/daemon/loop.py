@@ -78,6 +78,8 @@ class SlotLoop:
         if ended >= 0:
             blocked = sum(route.paused << route.index for route in self.routes)
             self.history.add(ended, *link.end_slot(now_ns), blocked)
+            if survey := link.survey(scheduler.slot_end_ns):
+                self.history.revise(survey)
         for route in self.routes:
             if route.log.confirms:
                 route.sink.is_ready()  # what it has confirmed counts towards the slot that ends

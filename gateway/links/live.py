@@ -1,7 +1,7 @@
 """A link as the daemon sees it: asked for its capacity as each slot starts."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,17 @@ if TYPE_CHECKING:
     from prometheus_client.core import Metric
 
 _BLOCK_SLOTS = 256
+
+
+class Survey(NamedTuple):
+    """What an uplink has learned of its path. News of a slot's capacity comes after the slot."""
+
+    bytes: float  # that the link could have carried between the next two times
+    from_ns: int  # from the last survey's end to here, it could carry nothing
+    until_ns: int
+    round_trip_ms: float  # the least, or 0 if it is not known
+    loss: float  # that is not the gateway's doing
+    overflow_bytes: float  # that wait in the link while it overflows, or else 0
 
 
 class LiveLink:
@@ -38,6 +49,10 @@ class LiveLink:
     def end_slot(self, now_ns: int) -> tuple[float, bool]:
         """What the slot could carry, and whether that is only a guess."""
         return self.capacity, False
+
+    def survey(self, now_ns: int) -> Survey | None:
+        """What it has learned since it was last asked, if it has a far end."""
+        return None
 
     def prepare(self, config: Config) -> Callable[[], None]:
         """Do what is slow in taking up a changed configuration, and return the rest."""

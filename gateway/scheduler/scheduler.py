@@ -63,8 +63,6 @@ class Scheduler:
         self.cores, rings = build.allocate(config, 1, splits, confirms, logged)
         self.ring = rings[0]
         _load_kernels(self.ring.dtype)
-        if np.any(confirms):
-            self.allow(-1, 0, False)  # loads the kernel
         queues = self.cores["queues"][0, : len(config.classes)]
         self._refused = queues["slot"]["refused"]
         self._packets, self._behind = queues["packets"], queues["behind"]
@@ -155,17 +153,6 @@ class Scheduler:
         if index < 0:
             raise IndexError("there is no class with that number")
         self._refused[index] = held
-
-    def allow(self, classes: int, units: int, within_slot: bool) -> None:
-        """From now on, let only the classes with these bits send, and `units` in all.
-
-        `within_slot` keeps that within what is left of the slot's own capacity.
-        """
-        calls.allow(self.cores, classes, units, within_slot)
-
-    def set_path(self, path_ns: int, news_ns: int) -> None:
-        """How long a packet takes to be delivered once sent, and news of that may take to come."""
-        self.cores["path_ns"], self.cores["news_ns"] = path_ns, news_ns
 
     def planned_part(self, index: int) -> int:
         """The bytes of the packet after a class's quota that should be gone once it is sent."""

@@ -23,13 +23,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parents[1]
 _SEAL_BYTES = 4
+# By a kernel's folder, the others that it may call, where those are not just the core and store.
+_CALLED = {"core": ["core"], "simulation": ["core", "store", "uplink/pacing"]}
 
 
 def kernel(function: Function) -> Function:
     """Compile `function` on its first call.
 
-    A kernel may call kernels in its own folder, `gateway/core` and `gateway/store`. It cannot
-    allocate, which spares every call the reference counting of its arrays.
+    A kernel may call kernels in its own folder, `gateway/core` and `gateway/store`, and the
+    simulator's may call `gateway/uplink/pacing` too. It cannot allocate, which spares every call
+    the reference counting of its arrays.
     """
     return _compile(function, counts_references=False)
 
@@ -55,7 +58,7 @@ def _compile(function: Function, counts_references: bool, **options: bool) -> Fu
 @functools.cache
 def _digest(folder: Path) -> str:
     sources = {Path(__file__), *folder.glob("*.py")}
-    for shared in ["core"] if folder.name == "core" else ["core", "store"]:
+    for shared in _CALLED.get(folder.name, ["core", "store"]):
         sources.update((_PACKAGE / shared).glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()[:16]
 

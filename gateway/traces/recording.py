@@ -39,6 +39,14 @@ _ARRAYS = {
 _SINCE_FORMAT = {"delay_ms": 2, "missed": 2}
 
 
+class RecordedPath(BaseModel):
+    """What an uplink learned of the way to its receiver."""
+
+    round_trip_ms: float = Field(gt=0, le=600_000)  # with no queue
+    loss: float = Field(ge=0, le=1)  # on the way out, leaving aside what the gateway caused
+    buffer_bytes: int | None = Field(None, ge=1, le=1 << 40)  # known only if it kept overflowing
+
+
 class Header(BaseModel):
     format: int = FORMAT
     ended: str  # in UTC, as ISO 8601
@@ -47,6 +55,7 @@ class Header(BaseModel):
     classes: list[str] = Field(min_length=1)
     policy: str  # in service at the end
     settings: dict[str, Any]  # the whole configuration, with its defaults filled in
+    path: RecordedPath | None = None  # if an uplink ever heard from its receiver; not in format 1
 
     @property
     def arrays(self) -> list[str]:
@@ -64,7 +73,7 @@ class Recording:
     bytes: NDArray[np.uint32]
     blocked: NDArray[np.bool_]  # its producers were made to wait, so they may have had more
     refused: NDArray[np.bool_]  # its consumer was away or full, which a replay leaves out
-    capacity: NDArray[np.float32]  # in the header's unit
+    capacity: NDArray[np.float32]  # in the header's unit. A measured link's includes headers
     guessed: NDArray[np.bool_]  # a measured link was not full, so it may have carried more
     # What the daemon achieved; with an uplink, as far as the receiver. Format 1 has neither.
     delay_ms: NDArray[np.float32] | None = None  # Eq. 7, or 0 in a slot that was not active

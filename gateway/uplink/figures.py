@@ -40,7 +40,7 @@ def metrics(uplink: "Uplink", names: list[str]) -> Iterator[Metric]:
 
 def status(uplink: "Uplink", names: list[str]) -> dict[str, Any]:
     pacer, session, problem = uplink.pacer, uplink.session, uplink.problem
-    diagnoses = {name: uplink.promises.diagnosis(index) for index, name in enumerate(names)}
+    diagnoses = {name: pacer.diagnosis(at, session.is_open) for at, name in enumerate(names)}
     sent_bytes, received_bytes = uplink.dialler.ip_bytes
     return {
         "endpoint": uplink.endpoint.address,

@@ -1,9 +1,4 @@
-"""The uplink as the slot loop sees it: a link, and a sink for each class.
-
-Rate control lets a slot's capacity out in several small allowances, each of which the core divides.
-Between them, a *light* class, which is guarded and takes little of the link, may still send:
-waiting here could only make it later.
-"""
+"""The uplink as the slot loop sees it: a link, and a sink for each class."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -13,7 +8,7 @@ from typing import Any
 from prometheus_client.core import Metric
 
 from gateway.config import Config
-from gateway.links.live import LiveLink, capacity_range
+from gateway.links.live import LiveLink, Survey, capacity_range
 from gateway.ports.interfaces import Sink
 from gateway.ports.keys import Keys
 from gateway.scheduler.scheduler import Scheduler
@@ -22,18 +17,15 @@ from gateway.store.packets import Packets
 from gateway.uplink import figures, stream
 from gateway.uplink.carriers.dialler import Dialler
 from gateway.uplink.carriers.interface import Problem
-from gateway.uplink.pacing.pacer import Pacer
+from gateway.uplink.pacing.pacer import ANY_RATE, Pacer
+from gateway.uplink.pacing.terms import PAYLOAD_SHARE, REVIEW_NS
 from gateway.uplink.packing import Effort
 from gateway.uplink.promises import Promises
 from gateway.uplink.session import Session
 
 log = logging.getLogger(__name__)
 
-_PAYLOAD_SHARE = 0.945  # of the bytes on the link
-_REVIEW_NS = 100_000_000
-_NEWS_NS, _NEWS_TRIPS = 500_000_000, 3  # enough for an acknowledgement to be lost twice
-_ANY_RATE, _LEAST_BYTES = 1e12, 300
-_EVERY_CLASS = -1
+_LEAST_BYTES = 300
 _CONNECTED = Problem("reset", "the connection was lost")  # what to say if nothing more is known
 
 
@@ -60,8 +52,8 @@ class Uplink(LiveLink):
         super().__init__()
         config, self._scheduler, self.stated = scheduler.config, scheduler, stated
         assert config.uplink is not None
-        self.endpoint, self._seconds = config.uplink.dialled, config.slot_ms / 1000
-        self.pacer = Pacer(_ANY_RATE, sees_loss=self.endpoint.is_quic)
+        self.endpoint, self._slot_ns = config.uplink.dialled, config.slot_ns
+        self.pacer = Pacer(ANY_RATE, sees_loss=self.endpoint.is_quic)
         named = dict(zip(config.names, logs, strict=True))
         splits, keepalive_s = config.link.counts_bytes, config.uplink.keepalive_s
         self.session = Session(named, self.pacer, splits, keepalive_s, Effort(monotonic_ns))
@@ -79,8 +71,7 @@ class Uplink(LiveLink):
         )
         self.descriptors, self.due_ns = [self.dialler.descriptor], 0
         self._logged = self.dialler.problem  # that it has yet to try is not news
-        self._review_ns = self._written = self._slot_written = 0
-        self._light_bytes, self._is_paced, self._was_full = 0.0, False, False
+        self._review_ns = self._written = 0
         stream.load_kernels()
         self.prepare(config)()
 
@@ -92,20 +83,19 @@ class Uplink(LiveLink):
 
     def prepare(self, config: Config) -> Callable[[], None]:
         take_up_stated = self.stated and self.stated.prepare(config)
-        most = _ANY_RATE if self.stated else capacity_range(config)[1] / self._seconds
+        most = ANY_RATE if self.stated else capacity_range(config)[1] * 1e9 / self._slot_ns
 
         def take_up() -> None:
             if take_up_stated:
                 take_up_stated()
-            self.pacer.max_rate = most / _PAYLOAD_SHARE
+            self.pacer.max_rate = most / PAYLOAD_SHARE
             self.dialler.hurry()  # whatever it was refused for may have been put right
 
         return take_up
 
     def start_slot(self, number: int, now_ns: int) -> None:
         self.is_up = self.session.is_open  # not in mid-slot, so that what has expired goes first
-        measured = self.pacer.rate * _PAYLOAD_SHARE * self._seconds
-        self._light_bytes = min(self._light_bytes + measured, measured)
+        measured = self.pacer.open_slot(self._slot_ns)
         if self.stated:
             self.stated.start_slot(number, now_ns)
         self.capacity = (self.stated.capacity if self.stated else measured) if self.is_up else 0.0
@@ -119,16 +109,10 @@ class Uplink(LiveLink):
             self._review(now_ns)
         if not self.is_up:
             return False
-        allowance = self.pacer.allowance(now_ns)
-        self._is_paced = allowance <= 0
-        classes = _EVERY_CLASS
-        if self._is_paced:
-            classes = self.promises.light if self._light_bytes > 0 else 0
-        units = self._light_bytes if self._is_paced else allowance * _PAYLOAD_SHARE
-        if not self._counts_bytes:
-            units /= self.session.packet_bytes
-        self._scheduler.allow(classes, max(1, int(units)), within_slot=bool(self.stated))
-        if not self._is_paced and self.session.has_excess:
+        allowance, classes = self.pacer.allow(
+            self._scheduler.cores, now_ns, self.session.packet_bytes, bool(self.stated)
+        )
+        if allowance and self.session.has_excess:
             self._send_excess(allowance, now_ns)
         return bool(self._waiting() & classes) and self._scheduler.has_capacity
 
@@ -136,26 +120,24 @@ class Uplink(LiveLink):
         session = self.session
         waiting = self._waiting() if self.is_up else 0
         session.flush(now_ns, is_behind=bool(waiting))
-        if session.written > self._written:
+        written, self._written = session.written - self._written, session.written
+        if written:
             self.promises.note_ratios()
-        if self._is_paced:
-            self._light_bytes -= session.written - self._written
-        self._written = session.written
         self.due_ns = min(self.dialler.due_ns, session.due_ns)
-        if (waiting or session.has_excess) and not (self.stated and self._scheduler.is_spent):
-            due_ns = self.pacer.due_ns(now_ns)
-            if due_ns > now_ns:
-                self.pacer.note_limited(now_ns)
-                self._was_full = True
-            is_urgent = waiting & self.promises.light and self._light_bytes > 0
-            self.due_ns = min(self.due_ns, now_ns if is_urgent else due_ns)
+        is_spent = self.stated and self._scheduler.is_spent
+        has_more = bool(waiting or session.has_excess) and not is_spent
+        if written or has_more:
+            due_ns = self.pacer.note_written(now_ns, written, waiting, has_more)
+            self.due_ns = min(self.due_ns, due_ns)
 
     def end_slot(self, now_ns: int) -> tuple[float, bool]:
-        sent, self._slot_written = self.session.written - self._slot_written, self.session.written
-        was_full, self._was_full = self._was_full, False
         if self.stated or not self.is_up:
             return self.capacity, False
-        return (sent, False) if was_full else (self.capacity, True)
+        return self.capacity / PAYLOAD_SHARE, not self.pacer.was_full
+
+    def survey(self, now_ns: int) -> Survey:
+        found = self.pacer.survey(now_ns, self.is_up)
+        return found._replace(bytes=0.0, from_ns=0, until_ns=0) if self.stated else found
 
     def close(self) -> None:
         self.dialler.close()
@@ -185,7 +167,7 @@ class Uplink(LiveLink):
             self._scheduler.spend(self.session.send_excess(max(left // 2, _LEAST_BYTES), now_ns))
 
     def _review(self, now_ns: int) -> None:
-        self._review_ns = now_ns + _REVIEW_NS
+        self._review_ns = now_ns + REVIEW_NS
         self.dialler.attend(now_ns)  # it may be this process that was silent
         self.dialler.is_wanted = (
             not self._scheduler.is_empty or self.session.unacknowledged_bytes > 0
@@ -193,9 +175,6 @@ class Uplink(LiveLink):
         self.session.tend(now_ns)
         self._obey_verdict(now_ns)
         self.promises.review(now_ns)
-        pacer = self.pacer
-        news_ns = _NEWS_NS + _NEWS_TRIPS * pacer.round_trip_ns
-        self._scheduler.set_path(pacer.least_round_trip_ns // 2 + pacer.queue_ns, news_ns)
 
     def _obey_verdict(self, now_ns: int) -> None:
         if verdict := self.session.verdict:

@@ -19,7 +19,6 @@ from gateway.uplink.packing import Effort
 from gateway.uplink.protocol import Copy, Delivered, Hello, Refusal, Report, Stalled, Welcome
 
 _SECOND = 1_000_000_000
-_LEAST_PATIENCE_NS = 3 * _SECOND
 _STALLED_SECONDS = 5  # between checks, while only a consumer at the far end is awaited
 _UNREPORTED_BYTES = 400  # that keepalives may come to, before one asks for a report
 _NO_ANSWER = Problem("silence", "no answer from the receiver; check the link")
@@ -146,7 +145,7 @@ class Session:
         is_waiting = self._asked_ns < NEVER or flying & ~self.stalled
         interval_s = 1 if is_waiting else _STALLED_SECONDS if self.stalled else NEVER
         interval_ns = min(interval_s, self._keepalive_s) * _SECOND
-        if now_ns - self._asked_ns > self._patience_ns:
+        if now_ns - self._asked_ns > self._pacer.patience_ns:
             self.verdict = _NO_ANSWER
         elif now_ns - max(connection.heard_ns, self._pinged_ns) > interval_ns:
             # QUIC's own acknowledgement is answer enough, and is half the size of a report.
@@ -180,12 +179,6 @@ class Session:
         self._copies, self._gathered_ns = [], NEVER
         for each in self.outflows:
             each.restart()
-
-    @property
-    def _patience_ns(self) -> float:
-        """Longer on a long path, and on one so slow that a datagram takes seconds."""
-        pacer = self._pacer
-        return _LEAST_PATIENCE_NS + 2 * pacer.round_trip_ns + 2_500 * _SECOND / pacer.rate
 
     def _obey(self, message: protocol.Message, now_ns: int) -> None:
         if isinstance(message, Delivered) and 0 < message.channel <= len(self._classes):

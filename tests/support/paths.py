@@ -3,6 +3,9 @@
 The path mirrors the emulator that the uplink is judged on. Each way has a tail-drop buffer, a
 bottleneck that follows a Mahimahi trace, a delay, and then loss. Alarms leave at once, and bulk
 takes the allowance. Times are nanoseconds unless a name says otherwise.
+
+The simulator's path is much quicker, but has none of the mischief that rate control is tested with
+here: other flows, policers, runs of loss, drifting clocks, changes of route and false reports.
 """
 
 import heapq
@@ -13,14 +16,50 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from gateway.uplink.pacing.pacer import Pacer, Promise
+from gateway.core.records import CORE
+from gateway.uplink.pacing.pacer import Pacer
 
 MS, SECOND, MEGABIT = 10**6, 10**9, 125_000
 DATAGRAM, OVERHEAD, ALARM, BULK, FRAMING = 1_228, 64, 200, 1_200, 6
 START = 1_000 * SECOND  # the sender's clock, at time 0
+
+
+class Promise(NamedTuple):
+    """A guarded class's terms, and its running totals as judged at the far end."""
+
+    deadline_ns: int
+    max_missed: float
+    received: int
+    missed: int
+    received_bytes: int
+
+
+class LonePacer(Pacer):
+    """With a core that holds only what the test writes in it, and that always has more to send."""
+
+    def __init__(self, max_rate, sees_loss):
+        super().__init__(max_rate, sees_loss)
+        self._cores = np.zeros(1, CORE)
+        self._cores["guard"] = self._cores["classes"] = 1
+
+    def allowance(self, now):
+        return self.allow(self._cores, now, 1.0, False)[0]
+
+    def due_ns(self, now):
+        return self.note_written(now, 0, 0, True)
+
+    def judge(self, now, promises):
+        queues = self._cores["queues"][0]
+        queues["settings"]["guarded"] = False
+        for queue, promise in zip(queues, promises, strict=False):
+            settings, totals = queue["settings"], queue["totals"]
+            settings["guarded"], settings["deadline_ns"], settings["max_missed"] = 1, *promise[:2]
+            totals["received"], totals["missed"], totals["received_bytes"] = promise[2:]
+        self.review(self._cores, now, [])
 
 
 @dataclass
@@ -158,7 +197,7 @@ class Run:
 
     def __post_init__(self):
         trial = self.trial
-        self.pacer = Pacer(trial.max_mbps * MEGABIT, not trial.tcp)
+        self.pacer = LonePacer(trial.max_mbps * MEGABIT, not trial.tcp)
         self.link = Link(trial.mbps, trial.buffer, int(trial.warm * SECOND))
         self._rng, self._events, self._order = random.Random(trial.seed), [], itertools.count()
         self._out_losses, self._back_losses = Losses(trial, self._rng), Losses(trial, self._rng)
@@ -205,7 +244,6 @@ class Run:
             full, rest = divmod(stream, DATAGRAM - OVERHEAD)
             sizes = [DATAGRAM] * full + [rest + OVERHEAD] * bool(rest)
             self._send(now, sizes, 1 - FRAMING / piece)
-            self.pacer.note_limited(START + now)
         self._wake_at = self.pacer.due_ns(START + now) - START
         self.later(self._wake_at + self._jitter(), self._wake, self._wake_at)
 
@@ -245,7 +283,7 @@ class Run:
             self._judged += 1
         if self.trial.guard:
             totals = len(self.alarms), self._missed, len(self.alarms) * ALARM
-            self.pacer.review(START + now, [Promise(deadline, self.trial.max_missed, *totals)])
+            self.pacer.judge(START + now, [Promise(deadline, self.trial.max_missed, *totals)])
             self._copies, self._spacing = self.pacer.copies(0)
         self.reviews.append((now, self.pacer.held_back, self._copies, self.pacer.rate / MEGABIT))
         if self._cubic:

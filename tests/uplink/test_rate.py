@@ -3,9 +3,8 @@ import random
 import numpy as np
 import pytest
 
-from gateway.uplink.pacing.pacer import Pacer, Promise
 from gateway.uplink.pacing.records import MOST_MARKS
-from tests.support.paths import DATAGRAM, MEGABIT, MS, SECOND, START, simulate
+from tests.support.paths import DATAGRAM, MEGABIT, MS, SECOND, START, LonePacer, Promise, simulate
 
 LOSSY = {"trip_ms": 100, "loss": 0.02, "deadline_ms": 150}
 SATELLITE = {"trip_ms": 600, "loss": 0.005, "deadline_ms": 500, "max_missed": 0.02, "warm": 15}
@@ -184,7 +183,7 @@ def test_a_new_connection_keeps_the_rate_and_takes_another_clock():
 
 
 def test_the_allowance_comes_exactly_when_it_is_due():
-    pacer, now, total = Pacer(200 * MEGABIT, True), START, 0
+    pacer, now, total = LonePacer(200 * MEGABIT, True), START, 0
     pacer.restart(now, 40 * MS)
     for mark in range(20):
         due = pacer.due_ns(now)
@@ -195,7 +194,7 @@ def test_the_allowance_comes_exactly_when_it_is_due():
 
 
 def test_more_marks_than_it_can_hold_do_no_harm():
-    pacer, count = Pacer(200 * MEGABIT, True), MOST_MARKS + 10
+    pacer, count = LonePacer(200 * MEGABIT, True), MOST_MARKS + 10
     pacer.restart(START, 40 * MS)
     pacer.note_sent(START, [(mark, 100 * mark) for mark in range(1, count + 1)])
     pacer.note_report(START + SECOND, count - 1, 0, 0, 1, 100)
@@ -251,18 +250,18 @@ def test_it_sends_as_few_copies_as_will_do(options, copies):
 def test_the_guard_lets_go_of_a_class_that_has_gone():
     pacer = simulate(mbps=2, seconds=5, **LOSSY).pacer
     assert pacer.copies(0)[0]
-    pacer.review(2 * START, [])
+    pacer.judge(2 * START, [])
     assert pacer.copies(0) == (0, 0)
-    pacer.review(2 * START, [Promise(SECOND, 0.01, 0, 0, 0)])
+    pacer.judge(2 * START, [Promise(SECOND, 0.01, 0, 0, 0)])
     assert pacer.copies(0)[0] == 0
 
 
 def test_the_guard_foresees_a_rough_links_dips_with_no_miss_to_go_by(data_dir, monkeypatch):
-    review = Pacer.review
+    judge = LonePacer.judge
     monkeypatch.setattr(
-        Pacer,
-        "review",
-        lambda pacer, now, promises: review(pacer, now, [p._replace(missed=0) for p in promises]),
+        LonePacer,
+        "judge",
+        lambda pacer, now, promises: judge(pacer, now, [p._replace(missed=0) for p in promises]),
     )
     options = CELLULAR | {"mbps": data_dir / "capacity/mahimahi-Verizon-LTE-short.down"}
     used, late = medians(**options)

@@ -8,15 +8,43 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gateway.core.records import Records
 from gateway.system.jit import kernel
-from gateway.uplink.pacing import gate, ledger, losses, reports
+from gateway.uplink.pacing import gate, ledger, losses, reports, survey, terms
+from gateway.uplink.pacing.records import MS
 
 Paths: TypeAlias = NDArray[np.void]
 
 
 @kernel
-def allowance(paths: Paths, now_ns: int) -> int:
-    return gate.allowance(paths[0], now_ns)
+def open_slot(paths: Paths, slot_ns: int) -> float:
+    return terms.open_slot(paths[0], slot_ns)
+
+
+@kernel
+def allow(
+    cores: Records, paths: Paths, now_ns: int, packet_bytes: float, within_slot: bool
+) -> tuple[int, int]:
+    return terms.allow(cores, paths[0], now_ns, packet_bytes, within_slot)
+
+
+@kernel
+def note_written(paths: Paths, now_ns: int, written: int, waiting: int, has_more: bool) -> int:
+    return terms.note_written(paths[0], now_ns, written, waiting, has_more)
+
+
+@kernel
+def review(cores: Records, paths: Paths, now_ns: int) -> None:
+    terms.review(cores[0], paths[0], now_ns)
+
+
+@kernel
+def collect(paths: Paths, now_ns: int, is_up: bool) -> tuple[float, int, int, float, float, float]:
+    """The fields of a `Survey`."""
+    path = paths[0]
+    could, from_ns, until_ns = survey.collect(path, now_ns, is_up)
+    trip_ms = path.delays.least_trip_ns / MS if is_up and path.heard.any else 0.0
+    return could, from_ns, until_ns, trip_ms, losses.unprovoked(path), survey.overflow_bytes(path)
 
 
 @kernel
@@ -25,18 +53,8 @@ def burst(paths: Paths) -> float:
 
 
 @kernel
-def due_ns(paths: Paths) -> int:
-    return gate.due_ns(paths[0])
-
-
-@kernel
 def note_sent(paths: Paths, now_ns: int, mark: int, total: int) -> None:
     gate.note_sent(paths[0], now_ns, mark, total)
-
-
-@kernel
-def note_limited(paths: Paths) -> None:
-    gate.note_limited(paths[0])
 
 
 @kernel

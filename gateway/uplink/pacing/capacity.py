@@ -48,7 +48,7 @@ def learn(path: Path, index: int, arrived_ns: int) -> None:
         capacity.train_bytes = capacity.train_ns = 0.0
     elif mark.sent_ns == at(path, tail).sent_ns:
         _time_train(path, carried, gap_ns)
-    served, busy_ns = _busy_stretch(path, index, arrived_ns - path.delays.base_ns, gap_ns)
+    served, busy_ns = busy_stretch(path, index, arrived_ns - path.delays.base_ns, gap_ns)
     elapsed_ns = min(gap_ns, arrived_ns - path.delays.base_ns - at(path, tail).sent_ns)
 
     memory_ns = max(_MEMORY_NS, path.delays.least_trip_ns / 2)
@@ -74,7 +74,7 @@ def learn(path: Path, index: int, arrived_ns: int) -> None:
 
 
 @kernel
-def _busy_stretch(path: Path, index: int, left_ns: int, gap_ns: int) -> tuple[float, float]:
+def busy_stretch(path: Path, index: int, left_ns: int, gap_ns: int) -> tuple[float, float]:
     """The bytes and time of the unbroken work that ended with mark `index`.
 
     It began at the last report, or when some later mark found the link idle. Any start but the true

@@ -41,6 +41,12 @@ def others_ns(path: Path) -> int:
 
 
 @kernel
+def queue_ns(path: Path) -> int:
+    """On the way out, ours and others'."""
+    return int(max(0, path.delays.queue_ns + path.delays.base_ns - path.delays.least_out_ns))
+
+
+@kernel
 def _slight_ns(path: Path) -> float:
     return 2 * _SAME_NS + _datagram_ns(path)
 

@@ -17,16 +17,16 @@ import math
 
 from gateway.system.jit import kernel
 from gateway.uplink.pacing import capacity, delays, gate, ledger, losses
-from gateway.uplink.pacing.records import MARGIN_HELD, MS, SECOND, Account, Cause, Path
+from gateway.uplink.pacing.records import MARGIN_HELD, MOST_COPIES, MS, SECOND, Account, Cause, Path
 
 _AIM, _COPIES_AIM = 0.6, 0.4  # shares of `max_missed`
 _MEMORY_NS = 20 * SECOND
 _MOST_HELD = 0.5
 _FULL_DEBT_SECONDS = 300  # missing this many seconds' worth of `max_missed` holds back the most
 _LEAST_PACKETS = 20.0  # of `max_missed` in that time, so that one miss of a rare class is no alarm
-_MOST_COPIES, _MOST_COPIED = 3, 0.25  # the second is a share of the link
+_MOST_COPIED = 0.25  # of the link
 _LEAST_SPACING_NS, _MOST_SPACING_NS = MS, 25 * MS
-_RESEND_TRIPS = 9 / 8  # RFC 9002, section 6.1.2
+RESEND_TRIPS = 9 / 8  # RFC 9002, section 6.1.2
 
 
 @kernel
@@ -162,7 +162,7 @@ def _usual_ns(path: Path) -> float:
 
 @kernel
 def _resend_ns(path: Path) -> float:
-    return float(_RESEND_TRIPS * path.delays.trip_ns + 2 * _LEAST_SPACING_NS)
+    return float(RESEND_TRIPS * path.delays.trip_ns + 2 * _LEAST_SPACING_NS)
 
 
 @kernel
@@ -178,7 +178,7 @@ def _most_copies(path: Path, account: Account) -> float:
     if not path.sees_loss:
         return 0.0
     load = max(1.0, account.bytes * SECOND / account.span_ns)
-    most = min(_MOST_COPIES, _MOST_COPIED * max(path.capacity.whole, path.capacity.rate) / load)
+    most = min(MOST_COPIES, _MOST_COPIED * max(path.capacity.whole, path.capacity.rate) / load)
     return float(most if path.capacity.known else max(most, 1))  # or the rate is only a guess
 
 
@@ -218,7 +218,7 @@ def _diagnose(path: Path, account: Account, max_missed: float) -> None:
         cause, possible_ns = Cause.SWINGS, possible_ns + _resend_ns(path)
     elif losses.share(path) > max_missed:
         cause, possible_ns = Cause.LOSS, account.deadline_ns + _resend_ns(path)
-    for _ in range(_MOST_COPIES + 1):
+    for _ in range(MOST_COPIES + 1):
         if (
             _missed_to_loss(path, account, possible_ns, int(_most_copies(path, account)))
             > max_missed

@@ -5,12 +5,12 @@ and playing every later one through a link of the estimated rate.
 """
 
 from gateway.system.jit import kernel
-from gateway.uplink.pacing.records import MOST_MARKS, SECOND, Mark, Path
+from gateway.uplink.pacing.records import SECOND, Mark, Path
 
 
 @kernel
 def at(path: Path, index: int) -> Mark:
-    return path.ledger.marks[index & (MOST_MARKS - 1)]
+    return path.ledger.marks[index & path.ledger.mask]
 
 
 @kernel
@@ -34,7 +34,7 @@ def clear(path: Path, now_ns: int) -> None:
 @kernel
 def append(path: Path, now_ns: int, number: int, total: int) -> Mark:
     ledger = path.ledger
-    ledger.tail = max(ledger.tail, ledger.head + 1 - MOST_MARKS)
+    ledger.tail = max(ledger.tail, ledger.head - ledger.mask)
     mark = at(path, ledger.head)
     mark.number, mark.total, mark.sent_ns = number, total, now_ns
     takes_ns = int(size(path, ledger.head) * SECOND / path.capacity.rate)

@@ -57,13 +57,28 @@ def is_gentle(path: Path, now_ns: int) -> bool:
 
 
 @kernel
+def _round_ns(path: Path) -> float:
+    return float(max(_ROUND_NS, _ROUND_BYTES * SECOND / path.capacity.rate))
+
+
+@kernel
+def is_outage(path: Path, lost: int, gap_ns: int) -> bool:
+    return lost > _EXCESS_MARKS and gap_ns > _round_ns(path)
+
+
+@kernel
+def unprovoked(path: Path) -> float:
+    """The share that would be lost however slowly we sent."""
+    return min(share(path), _ambient(path)) if path.losses.ceiling else share(path)
+
+
+@kernel
 def count(path: Path, now_ns: int, index: int, marks: int, received: int, gap_ns: int) -> None:
     """Of the marks after the last reported, up to `index`, `marks` came, with `received` bytes."""
     losses, mark, before = path.losses, at(path, index), at(path, path.ledger.tail)
     sent = index - path.ledger.tail
     lost = sent - marks  # below 0 when marks that were overtaken turn up
-    round_ns = max(_ROUND_NS, _ROUND_BYTES * SECOND / path.capacity.rate)
-    if lost > _EXCESS_MARKS and gap_ns > round_ns:  # an outage says nothing of the rate, or of loss
+    if is_outage(path, lost, gap_ns):  # which says nothing of the rate, or of loss
         return
     kept = math.exp(
         -max(min(sent / _MEMORY_MARKS, gap_ns / _LEAST_MEMORY_NS), gap_ns / _MOST_MEMORY_NS)
@@ -76,7 +91,7 @@ def count(path: Path, now_ns: int, index: int, marks: int, received: int, gap_ns
     if not (path.sees_loss and mark.limited and before.limited):
         return
 
-    kept = math.exp(-gap_ns / round_ns)
+    kept = math.exp(-gap_ns / _round_ns(path))
     losses.received = kept * losses.received + received
     losses.elapsed_ns = kept * losses.elapsed_ns + gap_ns
     # Earlier losses have been answered, and so is a queue long enough to see.

@@ -1,13 +1,14 @@
 """The Python face of the pacing kernels. It holds their record, and decides nothing."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from gateway.core.records import NEVER
-from gateway.uplink.pacing import calls, guard, losses, reports
+from gateway.core.records import CORE, NEVER, Records
+from gateway.links.live import Survey
+from gateway.uplink.pacing import calls, delays, losses, reports
 from gateway.uplink.pacing.capacity import LEAST_RATE
-from gateway.uplink.pacing.records import PATH, Cause
+from gateway.uplink.pacing.records import MOST_MARKS, PATH, Cause
+
+ANY_RATE = 1e12
 
 _CAUSES = {
     Cause.LENGTH: "path too long",
@@ -17,14 +18,11 @@ _CAUSES = {
 }
 
 
-class Promise(NamedTuple):
-    """A guarded class's terms, and its running totals as judged at the far end."""
-
-    deadline_ns: int
-    max_missed: float
-    received: int
-    missed: int
-    received_bytes: int
+def prepare(paths: Records, marks: int, max_rate: float, sees_loss: bool) -> None:
+    """Set up `PATH` records that are all zeros, to use so many of their marks: a power of two."""
+    paths["ledger"]["mask"], paths["terms"]["classes"]["ratio"] = marks - 1, 1
+    paths["terms"]["classes"]["account"] = -1
+    paths["max_rate"], paths["sees_loss"] = max(max_rate, LEAST_RATE), sees_loss
 
 
 class Pacer:
@@ -34,10 +32,11 @@ class Pacer:
     """
 
     def __init__(self, max_rate: float, sees_loss: bool) -> None:
-        self._paths = np.zeros(1, PATH)
-        self._path = self._paths[0]
-        self._path["sees_loss"], self.max_rate = sees_loss, max_rate
+        self.paths = np.zeros(1, PATH)
+        prepare(self.paths, MOST_MARKS, max_rate, sees_loss)
+        self._path = self.paths[0]
         self._delays, self._guard = self._path["delays"], self._path["guard"]
+        self._terms = self._path["terms"]
         self._load_kernels()
 
     def _load_kernels(self) -> None:
@@ -45,11 +44,12 @@ class Pacer:
         self.restart(0, 0)
         self.note_sent(0, [(-1, 0)])
         self.note_report(0, 0, 0, 0, 0, 0)
-        self.note_limited(0)
-        self.review(0, [Promise(0, 0.0, 0, 0, 0)])
-        self.review(0, [])
-        _ = self.allowance(0), self.due_ns(0), self.own_time(0), self.loss, self.in_flight
-        _ = self.rate, self.burst
+        cores = np.zeros(1, CORE)
+        self.review(cores, 0, [])
+        self.allow(cores, 0, 1.0, False)
+        _ = self.open_slot(0), self.note_written(0, 0, 0, False), self.survey(0, False)
+        _ = self.own_time(0), self.loss, self.in_flight, self.rate, self.burst
+        _ = self.queue_ns, self.patience_ns
 
     def restart(self, now_ns: int, round_trip_ns: int) -> None:
         """Begin on a new connection. The rate is kept, as the best guess that there is."""
@@ -58,7 +58,7 @@ class Pacer:
     def note_sent(self, now_ns: int, marks: list[tuple[int, int]]) -> None:
         """Each is a mark and the bytes sent on this connection up to it. Both rise."""
         for mark, total in marks:
-            calls.note_sent(self._paths, now_ns, mark, total)
+            calls.note_sent(self.paths, now_ns, mark, total)
 
     def note_report(
         self,
@@ -72,43 +72,63 @@ class Pacer:
         """The receiver's highest mark, two times by its clock, and its running totals."""
         report = mark, arrived_ns, reported_ns, marks_received, bytes_received
         if min(report) > -NEVER and max(report) < NEVER:
-            calls.note_report(self._paths, now_ns, *report)
+            calls.note_report(self.paths, now_ns, *report)
 
-    def allowance(self, now_ns: int) -> int:
-        """The bytes that may leave now: 0 until a worthwhile burst is due."""
-        return calls.allowance(self._paths, now_ns)
+    def open_slot(self, slot_ns: int) -> float:
+        """Returns the payload that the link should carry in the slot."""
+        return calls.open_slot(self.paths, slot_ns)
 
-    def due_ns(self, now_ns: int) -> int:
-        """When the allowance will next be above 0, if no report comes."""
-        return max(now_ns, calls.due_ns(self._paths))
+    def allow(
+        self, cores: Records, now_ns: int, packet_bytes: float, within_slot: bool
+    ) -> tuple[int, int]:
+        """Tell the core what may leave now. Returns the bytes, and a bit for each class that may.
 
-    def note_limited(self, now_ns: int) -> None:
-        """The sender has used its allowance, and has more."""
-        calls.note_limited(self._paths)
+        The bytes are 0 until a worthwhile burst is due, and then only light classes may send.
+        """
+        return calls.allow(cores, self.paths, now_ns, packet_bytes, within_slot)
+
+    def note_written(self, now_ns: int, written: int, waiting: int, has_more: bool) -> int:
+        """Returns when more will be allowed, if no report comes."""
+        return calls.note_written(self.paths, now_ns, written, waiting, has_more)
+
+    def survey(self, now_ns: int, is_up: bool) -> Survey:
+        """What has been learned of the link since this was last called."""
+        return Survey(*calls.collect(self.paths, now_ns, is_up))
 
     def own_time(self, receiver_ns: int) -> int:
         """A receiver's time on our clock, if the way out is half of the least round trip."""
-        return calls.own_time(self._paths, min(max(receiver_ns, -NEVER), NEVER))
+        return calls.own_time(self.paths, min(max(receiver_ns, -NEVER), NEVER))
 
-    def review(self, now_ns: int, promises: list[Promise]) -> None:
-        """Let the guard act, about ten times a second. With no promises, it lets go."""
-        for index, (deadline_ns, max_missed, *totals) in enumerate(promises):
-            guard.review(self._path, now_ns, index, deadline_ns, float(max_missed), *totals)
-        guard.conclude(self._path, now_ns, len(promises))
+    def review(self, cores: Records, now_ns: int, ratios: list[float]) -> None:
+        """Let the guard act. `ratios` are each class's bytes on the link, for one received."""
+        self._terms["classes"]["ratio"][: len(ratios)] = ratios
+        calls.review(cores, self.paths, now_ns)
 
     def copies(self, index: int) -> tuple[int, int]:
-        """How many extra copies of each packet a promise needs, and the time between them."""
-        if index >= self._guard["classes"]:
-            return 0, 0
-        account = self._guard["accounts"][index]
-        return int(account["copies"]), int(account["spacing_ns"])
+        """How many extra copies of each packet a class needs, and the time between them."""
+        own = self._terms["classes"][index]
+        return int(own["copies"]), int(own["spacing_ns"])
 
-    def diagnosis(self, index: int) -> tuple[str, int] | None:
-        """Why a promise cannot be kept on this path, and a deadline that could be."""
-        account = self._guard["accounts"][index]
-        if index >= self._guard["classes"] or not account["cause"]:
+    def diagnosis(self, index: int, is_up: bool = True) -> tuple[str, int | None] | None:
+        """Why a class cannot keep its budget on this path, and a deadline that it could keep."""
+        own = self._terms["classes"][index]
+        if (place := int(own["account"])) < 0:
+            return None
+        if is_up and own["rate"] > self.rate:
+            return "it sends more than the link carries", None
+        account = self._guard["accounts"][place]
+        if not account["cause"]:
             return None
         return _CAUSES[Cause(account["cause"])], int(account["possible_ns"])
+
+    @property
+    def was_full(self) -> bool:
+        """Whether any class has had to wait for the link in this slot."""
+        return bool(self._terms["was_full"])
+
+    @property
+    def patience_ns(self) -> float:
+        return reports.patience_ns(self._path)
 
     @property
     def max_rate(self) -> float:
@@ -120,12 +140,12 @@ class Pacer:
 
     @property
     def rate(self) -> float:
-        return calls.rate(self._paths)
+        return calls.rate(self.paths)
 
     @property
     def burst(self) -> float:
         """The bytes that are worth sending at a time."""
-        return calls.burst(self._paths)
+        return calls.burst(self.paths)
 
     @property
     def least_round_trip_ns(self) -> int:
@@ -138,8 +158,7 @@ class Pacer:
     @property
     def queue_ns(self) -> int:
         """On the way out, ours and others'."""
-        delays = self._delays
-        return max(0, int(delays["queue_ns"] + delays["base_ns"] - delays["least_out_ns"]))
+        return delays.queue_ns(self._path)
 
     @property
     def loss(self) -> float:
@@ -153,4 +172,4 @@ class Pacer:
 
     @property
     def in_flight(self) -> int:
-        return calls.in_flight(self._paths)
+        return calls.in_flight(self.paths)

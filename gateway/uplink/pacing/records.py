@@ -11,6 +11,7 @@ MS, SECOND = 1_000_000, 1_000_000_000
 DATAGRAM = 1_228  # bytes, when full
 REPORT_NS = 4 * MS  # the least time between reports
 MARGIN_HELD = 0.1  # holding back this share leaves no standing queue
+MOST_COPIES = 3
 MOST_MARKS = 1 << 17  # in flight: 200 Mbit/s for 6 s
 
 Path: TypeAlias = Any
@@ -49,8 +50,9 @@ MARK = _record(
     gentle="?",  # sent too slowly to overflow anything
 )
 
-# Marks are counted from the start of the connection, and mark `n` is at `n % MOST_MARKS`.
+# Marks are counted from the start of the connection, and mark `n` is at `n & mask`.
 LEDGER = _record(
+    mask="i8",  # the marks in use, a power of two, less one
     head="i8",  # the next to be sent
     tail="i8",  # the last reported, which is kept
     free_ns="i8",  # when the link should have carried all that was sent
@@ -162,6 +164,28 @@ GUARD = _record(
     accounts=(ACCOUNT, MAX_CLASSES),
 )
 
+CLASS_TERMS = _record(
+    ratio="f8",  # bytes on the link, for each that is received
+    received_bytes="i8",  # the running total at the last review
+    cost="i8",  # what those come to on the link
+    rate="f8",  # of that, lately
+    account="i8",  # its place among the guard's, or -1
+    copies="i8",
+    spacing_ns="i8",
+)
+
+TERMS = _record(
+    reviewed_ns="i8",
+    light="i8",  # a bit for each guarded class that takes little of the link
+    light_bytes="f8",  # that those may still send in this slot, between allowances
+    paced="?",  # the last allowance was nothing
+    was_full="?",  # some class has had to wait for one
+    classes=(CLASS_TERMS, MAX_CLASSES),
+)
+
+# The link could have carried `bytes` between these two times, and nothing just before them.
+SURVEY = _record(bytes="f8", from_ns="i8", until_ns="i8")
+
 PATH = _record(
     max_rate="f8",
     sees_loss="?",
@@ -172,5 +196,7 @@ PATH = _record(
     losses=LOSSES,
     gate=GATE,
     guard=GUARD,
+    terms=TERMS,
+    survey=SURVEY,
     ledger=LEDGER,
 )

@@ -6,12 +6,13 @@ be true, is ignored. If a run of them disagrees with what went before, it was th
 
 from gateway.core.records import NEVER
 from gateway.system.jit import kernel
-from gateway.uplink.pacing import capacity, delays, guard, ledger, losses
-from gateway.uplink.pacing.records import MS, Path, Report
+from gateway.uplink.pacing import capacity, delays, guard, ledger, losses, survey
+from gateway.uplink.pacing.records import MS, SECOND, Path, Report
 
 _CLOCK_ERROR_NS, _MOST_DRIFT = 20 * MS, 1e-3
 _MOST_REFUSED = 8
 _OVERTAKEN_MARKS = 1_000
+_LEAST_PATIENCE_NS, _PATIENCE_BYTES = 3 * SECOND, 2_500
 
 
 @kernel
@@ -51,6 +52,7 @@ def note(
     delays.observe(path, now_ns, index, out_ns, back_ns)
     if heard.any:
         gap_ns = arrived_ns - heard.arrived_ns
+        survey.note(path, index, arrived_ns, marks - heard.marks)
         capacity.learn(path, index, arrived_ns)
         guard.observe(path, index, gap_ns)
         losses.count(path, now_ns, index, marks - heard.marks, size - heard.bytes, gap_ns)
@@ -73,6 +75,13 @@ def _fits(path: Path, now_ns: int, index: int, report: Report) -> bool:
         and 0 <= marks <= index - path.ledger.tail + _OVERTAKEN_MARKS
         and 0 <= size <= 2 * sent + _OVERTAKEN_MARKS * 1_500
     )
+
+
+@kernel
+def patience_ns(path: Path) -> float:
+    """The silence that means a dead connection. It is longer on a long path, or a very slow one."""
+    sending_ns = _PATIENCE_BYTES * SECOND / losses.usable_rate(path)
+    return float(_LEAST_PATIENCE_NS + 2 * path.delays.trip_ns + sending_ns)
 
 
 @kernel
