@@ -66,7 +66,7 @@ def test_an_uplinks_recording_has_the_delay_to_the_receiver(site):
     result = subprocess.run([*evaluate, "--recording", file], capture_output=True, text=True)
     said = " ".join((result.stdout + result.stderr).split())
     assert result.returncode == 0, said
-    assert "leaves out the path" in said
+    assert "the path is simulated as recorded" in said
     assert f"delay of {delays[delays > 0].mean():,.1f} ms, and missed {missed / 2:.2%}" in said
 
 

@@ -9,13 +9,14 @@ from gateway import Scheduler
 from gateway.core.records import Rule
 from gateway.daemon.history import History
 from gateway.errors import ConfigError
-from gateway.traces.recording import pack, read_recording, recorded_config
+from gateway.traces.recording import RecordedPath, pack, read_recording, recorded_config
 from gateway.traces.traffic import read_traffic
 from tests.support.live import ROOT
 from tests.support.recordings import record
-from tests.support.sites import MS, site
+from tests.support.sites import BYTES, MS, site
 from training.simulation.conditions import Conditions
 from training.simulation.inputs import describe_inputs, replaying, simulated
+from training.simulation.paths import ModelledPath, path_of
 
 TRAFFIC = {"traffic": {"model": "poisson", "rate_pps": 500}}
 UNIFORM = {"source": "uniform", "min_pps": 100, "max_pps": 2_000}
@@ -80,6 +81,20 @@ def test_a_replay_says_that_it_leaves_out_an_uplinks_path(tmp_path):
     said = "\n".join(describe_inputs(replaying(SITE, tmp_path / "b")))
     assert "leaves out the path" in said
     assert "record again" in said
+
+
+def test_a_replay_is_over_the_recorded_path_unless_one_is_stated(tmp_path):
+    link, uplink = {"source": "measured", "max_mbps": 8}, {"endpoint": "quic://127.0.0.1:5590"}
+    far = site(TRAFFIC, TRAFFIC, link=link, uplink=uplink)
+    found = read_recording(record(site(TRAFFIC, TRAFFIC, link=BYTES), tmp_path / "plain", 10))
+    header = found.header.model_copy(update={"path": RecordedPath(round_trip_ms=80, loss=0.01)})
+    (file := tmp_path / "a").write_bytes(pack(replace(found, header=header)))
+    recorded = ModelledPath(80, 1_000_000, 0.01, is_recorded=True, most_rate=1e6)
+    for config in replaying(far, file), from_trace(file, link=link, uplink=uplink):
+        assert path_of(simulated(simulated(config, guard=True), guard=False)) == recorded
+    stated = far.model_copy(update={"training": {"path": {"round_trip_ms": 20}}})
+    assert path_of(replaying(stated, file)) == ModelledPath(20, 1_000_000, 0, False, 1e6)
+    assert path_of(replaying(far, tmp_path / "plain")) is None
 
 
 def test_a_released_recording_has_no_delays():

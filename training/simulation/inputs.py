@@ -12,12 +12,13 @@ from gateway.traces.files import Unusable, kind_of, reading
 from gateway.traces.recording import Recording, read_recording
 from gateway.traces.traffic import describe_traffic
 from training.settings import read_settings
+from training.simulation.paths import describe_path, with_link
 
 
 def simulated(config: Config, guard: bool) -> Config:
     """The site with a link that can be drawn, and with its guard only if `guard`."""
     link = _recorded_link(config) or _stated_link(config)
-    return config.model_copy(update={"link": link, "guard": config.guard and guard})
+    return with_link(config, link).model_copy(update={"guard": config.guard and guard})
 
 
 def replaying(config: Config, file: Path) -> Config:
@@ -33,11 +34,11 @@ def replaying(config: Config, file: Path) -> Config:
                 raise Unusable(f"it has {key} {recorded}, where {config.file} has {here}")
     traffic = TraceTraffic(model="trace", file=file)
     classes = [each.model_copy(update={"traffic": traffic}) for each in config.classes]
-    return config.model_copy(update={"classes": classes, "link": _link_in(file, config)})
+    return with_link(config, _link_in(file, config)).model_copy(update={"classes": classes})
 
 
 def describe_inputs(config: Config) -> list[str]:
-    """What a simulated site's traces hold, and where they are only lower bounds."""
+    """What a simulated site's traces hold, where they are only lower bounds, and its path."""
     lines = describe_traffic(config) + describe_capacity(config)
     if isinstance(config.link, RecordedLink):
         name, guessed = config.link.file.name, read_recording(config.link.file).guessed.mean()
@@ -51,8 +52,8 @@ def describe_inputs(config: Config) -> list[str]:
     files = [each.file for each in traces if isinstance(each, TraceTraffic | TraceLink)]
     for file in dict.fromkeys(files):
         if kind_of(file) == "recording" and (recording := read_recording(file)).has_uplink:
-            lines += [f"{file.name}: {line}" for line in _describe_path(recording)]
-    return lines
+            lines += [f"{file.name}: {line}" for line in _describe_results(recording, config)]
+    return lines + list(describe_path(config))
 
 
 def has_traced_traffic(config: Config) -> bool:
@@ -63,11 +64,12 @@ def has_traces(config: Config) -> bool:
     return isinstance(config.link, TraceLink) or has_traced_traffic(config)
 
 
-def _describe_path(recording: Recording) -> Iterator[str]:
-    yield (
-        "it was recorded with an uplink, and the replay leaves out the path to the receiver, "
-        "so its delays, violations and missed packets are only those of the gateway's queues"
-    )
+def _describe_results(recording: Recording, config: Config) -> Iterator[str]:
+    if not config.uplink:
+        yield (
+            "it was recorded with an uplink, and this site has none, so the replay leaves out the "
+            "path to the receiver"
+        )
     if recording.delay_ms is None or recording.missed is None:
         yield "its format has no delays; record again to see those to the receiver"
         return

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from gateway.core import plan, queues, slot
 from gateway.core.records import Core, Flags, Floats, Ints, Queue, Records, Ring
-from gateway.system.jit import kernel
+from gateway.system.jit import inlined_kernel, kernel
 
 # What happened to one class in one slot.
 OUTCOME = np.dtype(
     [
         ("delay_ms", "f4"),  # Eq. 7
-        ("quota", "i4"),  # packets sent at the slot's start
+        ("quota", "i4"),  # packets sent by plan: at the slot's start or, over a path, as it allows
         ("sent", "i4"),  # those, and the ones sent early
         ("lost", "i4"),  # dropped or deferred; an expiry counts in the slot that let it happen
         ("missed", "i4"),  # dropped, or found to be past their deadline: each packet once
@@ -72,15 +72,15 @@ def advance(
         core, ring = cores[run], rings[run]
         for row in range(len(packets)):
             outcome = outcomes[row, run]
-            _tally(core, outcome, -1)
+            tally(core, outcome, -1)
             plan.plan(core, ring, scratch.counts)
             slot.commit(core, ring, scratch.counts, core.slot_end_ns - core.slot_ns)
             for index in range(core.classes):
                 outcome[index].quota = scratch.counts[index]
             _arrive(core, ring, packets[row, run], sizes[row, run], scratch)
-            _close(core, ring, outcome)
+            close(core, ring, outcome)
             slot.open_slot(core, ring, core.slot_end_ns, next_capacity[row, run], scratch.counts)
-            _tally(core, outcome, 1)
+            tally(core, outcome, 1)
 
 
 @kernel
@@ -91,19 +91,42 @@ def _arrive(core: Core, ring: Ring, packets: Ints, sizes: Ints, scratch: Scratch
     if core.send_early:
         _send_early(core, packets, sizes, passed)
     for index in range(core.classes):
-        queue, rest = core.queues[index], packets[index] - passed[index]
-        if rest == 0:
+        queue, count, first = core.queues[index], packets[index], passed[index]
+        if first == count or not offer(
+            core, ring, queue, count, sizes[index], first, count, scratch
+        ):
             queues.hold_back(queue, False, 0)
-            continue
-        each, larger = divmod(sizes[index], packets[index])
-        offered, larger = scratch.sizes[:rest], larger - passed[index]
-        for position in range(rest):
-            offered[position] = each + (position < larger)
-        gap_ns = core.slot_ns // packets[index]
-        first_ns = core.slot_end_ns - core.slot_ns + gap_ns // 2 + passed[index] * gap_ns
-        received, _ = queues.admit(core, ring, queue, offered, first_ns, gap_ns, scratch.kept)
-        queue.totals.deferred += rest - received
-        queues.hold_back(queue, received < rest, first_ns + received * gap_ns)
+
+
+@inlined_kernel
+def arrival_ns(core: Core, packets: int, number: int) -> int:
+    """When one of the open slot's `packets` of a class comes."""
+    gap_ns = core.slot_ns // packets
+    return int(core.slot_end_ns - core.slot_ns + gap_ns // 2 + number * gap_ns)
+
+
+@inlined_kernel
+def offer(
+    core: Core,
+    ring: Ring,
+    queue: Queue,
+    packets: int,
+    size: int,
+    start: int,
+    stop: int,
+    scratch: Scratch,
+) -> bool:
+    """Queue some of the slot's `packets`, of `size` in all. Returns whether any was deferred."""
+    each, larger = divmod(size, packets)
+    offered, larger = scratch.sizes[: stop - start], larger - start
+    for position in range(len(offered)):
+        offered[position] = each + (position < larger)
+    first_ns, gap_ns = arrival_ns(core, packets, start), core.slot_ns // packets
+    received, _ = queues.admit(core, ring, queue, offered, first_ns, gap_ns, scratch.kept)
+    queue.totals.deferred += len(offered) - received
+    if received < len(offered):
+        queues.hold_back(queue, True, first_ns + received * gap_ns)
+    return received < len(offered)
 
 
 @kernel
@@ -126,19 +149,21 @@ def _send_early(core: Core, packets: Ints, sizes: Ints, passed: Ints) -> None:
 
 
 @kernel
-def _close(core: Core, ring: Ring, outcome: Records) -> None:
+def close(core: Core, ring: Ring, outcome: Records) -> None:
     for index in range(core.classes):
         queue = core.queues[index]
-        outcome[index].active = queue.slot.waited or queue.slot.sent
+        outcome[index].active = queue.totals.active_slots & 1
         outcome[index].delay_ms = slot.slot_delay_ns(core, ring, queue) / 1e6
         outcome[index].backlog = queue.packets
     slot.close_slot(core, ring)
     for index in range(core.classes):
-        outcome[index].violation = core.queues[index].violated
+        queue = core.queues[index]
+        outcome[index].active ^= queue.totals.active_slots & 1  # the count rose, by one
+        outcome[index].violation = queue.violated
 
 
 @kernel
-def _tally(core: Core, outcome: Records, sign: int) -> None:
+def tally(core: Core, outcome: Records, sign: int) -> None:
     """Subtract the running totals before a slot, and add them after, to leave the slot's own."""
     for index in range(core.classes):
         totals = core.queues[index].totals

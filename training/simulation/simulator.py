@@ -8,15 +8,17 @@ import numpy as np
 from gateway.config import Config
 from gateway.config.schema import MOST_IN_MEMORY
 from gateway.core import build, calls
-from gateway.core.records import ARRIVAL, CORE, Floats, Ints, Records, Rule
+from gateway.core.records import ARRIVAL, CORE, PACKET, Floats, Ints, Records, Rule
 from gateway.errors import ConfigError, PolicyError
 from gateway.policy.loading import Policy
 from gateway.traces.arrivals import profiles
-from training.simulation import kernels
+from training.simulation import kernels, uplink_kernels
 from training.simulation.conditions import Block
+from training.simulation.paths import path_of
+from training.simulation.ways import WayPlan
 
 _BLOCK_SLOTS = 200
-_BATCH_BYTES = 256 << 20
+_BATCH_BYTES, _PATH_BATCH_BYTES = 256 << 20, 512 << 20
 _FIRST_RING = 4_096  # packets
 
 
@@ -28,11 +30,22 @@ class Supply(Protocol):
 
 def runs_that_fit(config: Config, slots: int) -> int:
     """How many runs of `slots` to simulate at once, so that long queues do not exhaust memory."""
-    ring = sum(  # each is rounded up to a power of two
-        2 * min(each.buffer_packets, math.ceil(profile.most * (slots + _BLOCK_SLOTS)))
-        for each, profile in zip(config.classes, profiles(config), strict=True)
-    )
-    return max(1, _BATCH_BYTES // (CORE.itemsize + ring * ARRIVAL.itemsize))
+    plan = _plan_ways(config)
+    offered = [math.ceil(each.most * (slots + _BLOCK_SLOTS)) for each in profiles(config)]
+    ring = 2 * int(np.minimum(_most_held(config, plan), offered).sum())  # rounded up to powers of 2
+    size = ring * PACKET.itemsize + plan.bytes_a_run if plan else ring * ARRIVAL.itemsize
+    return max(1, (_PATH_BATCH_BYTES if plan else _BATCH_BYTES) // (CORE.itemsize + size))
+
+
+def _plan_ways(config: Config) -> WayPlan | None:
+    path = path_of(config)
+    return WayPlan(config, path) if path else None
+
+
+def _most_held(config: Config, plan: WayPlan | None) -> Ints:
+    """The packets of each class that a ring may have to hold: queued, and in flight."""
+    buffers = np.array([each.buffer_packets for each in config.classes])
+    return buffers + plan.most_flying if plan else buffers
 
 
 class Simulator:
@@ -40,11 +53,14 @@ class Simulator:
 
     Outcomes are `kernels.OUTCOME` records. A ring grows with its queue, so a buffer that only a
     disk could hold costs no more than the backlog that a run reaches.
+
+    With an uplink whose path is known, packets are judged as they reach the receiver.
     """
 
     def __init__(self, config: Config, conditions: Supply) -> None:
         self.config = config
-        self._buffers = np.array([each.buffer_packets for each in config.classes])
+        plan = _plan_ways(config)
+        self._buffers, self.ways = _most_held(config, plan), plan and plan.allocate(conditions.runs)
         self.cores, self._rings = self._allocate(
             conditions.runs, np.minimum(self._buffers, _FIRST_RING)
         )
@@ -53,7 +69,11 @@ class Simulator:
         self._rule = Rule.STRICT
         self._counts = np.zeros(len(config.classes), np.int64)
         self._block, self._row = conditions.draw(1), 0
-        kernels.start(self.cores, self._rings, self._block.capacity[0], self._counts)
+        first = self._block.capacity[0], self._counts
+        if self.ways:
+            uplink_kernels.start(self.cores, self._rings, self.ways, *first)
+        else:
+            kernels.start(self.cores, self._rings, *first)
 
     def observe(self, inputs: Records) -> Floats:
         """Each run's state, laid out as `inputs` says."""
@@ -108,15 +128,17 @@ class Simulator:
                 self._refill()
             count = min(slots - done, len(self._block.capacity) - 1 - self._row)
             rows = slice(self._row, self._row + count)
-            kernels.advance(
-                self.cores,
-                self._rings,
+            stretch = (
                 self._block.packets[rows],
                 self._block.bytes[rows],
                 self._block.capacity[1:][rows],
                 outcomes[done : done + count],
                 self._scratch,
             )
+            if self.ways:
+                uplink_kernels.advance(self.cores, self._rings, self.ways, *stretch)
+            else:
+                kernels.advance(self.cores, self._rings, *stretch)
             self._row += count
             done += count
         return outcomes
@@ -139,7 +161,12 @@ class Simulator:
             for each, count in zip(self.config.classes, packets.tolist(), strict=True)
         ]
         config = self.config.model_copy(update={"classes": classes})
-        return build.allocate(config, runs, bool(config.uplink))
+        cores, rings = build.allocate(config, runs, bool(config.uplink))
+        if not self.ways:
+            return cores, rings
+        # Not by `build`, which would leave room for all that a daemon may have in flight.
+        cores["queues"]["confirms"][:, : len(classes)] = True
+        return cores, np.zeros(rings.shape, PACKET)
 
     def _make_room(self) -> None:
         """Lengthen any ring that the block's arrivals could overrun, were nothing sent."""
@@ -147,7 +174,8 @@ class Simulator:
         bases, lengths = queues["base"][0], queues["mask"][0] + 1
         if (lengths >= self._buffers).all():
             return
-        needed = np.minimum(self._buffers, (queues["packets"] + self._block.packets.sum(0)).max(0))
+        held = queues["packets"] + queues["flying"] + queues["gap"]
+        needed = np.minimum(self._buffers, (held + self._block.packets.sum(0)).max(0))
         if (needed <= lengths).all():
             return
         if needed.max() > MOST_IN_MEMORY:
