@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from benchmarks.uplink import experiments
+from benchmarks.uplink import experiments, modelling
 from benchmarks.uplink.cases import CASES, from_traces
 from benchmarks.uplink.table import Table
 from benchmarks.uplink.trial import CARRIERS, SETUPS
@@ -56,6 +56,20 @@ def paths(
     cases = pick(only, CASES | (from_traces(traces) if traces else {}))
     table = Table("Link used; alarms late, and as status reported them", ("used", ".1%"), *_ALARMS)
     compare(table, cases, setups, seeds, experiments.path, seconds=seconds, warm=warm)
+
+
+@app.command()
+def model(only: str = "", seeds: int = 1, setups: str = "quic", traces: Path | None = None):
+    """The live uplink beside `csac-train evaluate`: over the path as stated, and as recorded."""
+    known = CASES | (from_traces(traces) if traces else {})
+    cases = pick(only, {name: each for name, each in known.items() if modelling.covers(each)})
+    columns = [
+        (f"{source} {figure}", form)
+        for source in ("live", "stated", "recorded")
+        for figure, form in (("used", ".1%"), ("missed", ".2%"))
+    ]
+    table = Table("Link used, and alarms missed", *columns)
+    compare(table, cases, ",".join(chosen(setups, CARRIERS)), seeds, modelling.compare)
 
 
 @app.command()

@@ -109,6 +109,7 @@ class Gateway(End):
             "curve": {"secret_key_file": "sites/edge.key_secret", "server_key_file": "hub.key"},
             "classes": classes,
         }
+        self.keys = keys
         super().__init__(namespace, folder / "edge.toml", "run", keys, keys["metrics"], core)
 
     def await_receiver(self, receiver):
@@ -127,6 +128,10 @@ class Gateway(End):
         """How many `status` says were missed, and of how many."""
         alarm = self._status()["classes"][0]
         return alarm["missed_fraction"] * alarm["received"], alarm["received"]
+
+    def record(self, seconds):
+        """Its last `seconds`, as a recording's bytes."""
+        return control_client.request(self._file, "record", minutes=seconds / 60)["content"]
 
     def _status(self):
         return control_client.request(self._file, "status")
