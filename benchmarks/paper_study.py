@@ -55,7 +55,7 @@ def trial(method, seed):
         torch.set_num_threads(1)
         task = Task(CONFIG, Settings.model_validate(policy))
         *_, last = learn(task, seed)
-        policy = Actor(export(last.agent.actor, task.metadata), method)
+        policy = Actor(export(last.agent.actor, task), method)
     outcomes = Simulator(CONFIG, Conditions(CONFIG, EPISODES, seed=5)).run(policy, SLOTS)
     delays_ms = np.where(outcomes["sent"] > 0, outcomes["delay_ms"], 0)
     violations = (delays_ms[..., 0] > CONFIG.classes[0].deadline_ms).mean()

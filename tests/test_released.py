@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gateway import load_config
 from training.evaluation.scoring import contenders, score
-from training.evaluation.trial import Trial
+from training.evaluation.steady import asked_for
 from training.simulation.inputs import replaying
 
 RELEASED = Path(__file__).with_name("released")
@@ -26,6 +26,6 @@ def test_the_saved_policy_starts_and_rolls_back(site):
 def test_the_recording_replays_packet_for_packet():
     file = RELEASED / "recording.npz"
     config = replaying(load_config(RELEASED / "site.toml"), file)
-    replay = score(config, contenders(config, [], file)[0], Trial.asked_for(config, None, None, 0))
+    replay = score(config, contenders(config, [], file)[0], asked_for(config, None, None, 0))
     received = {each.name: each.received for each in replay.classes}
     assert received == {"alarm": 45_245, "control": 180_151, "bulk": 239_071}

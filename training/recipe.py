@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from numpy.random import SeedSequence
 
 from gateway.config import Config
+from gateway.traces.arrivals import require_traffic
 from training.environment.task import Task
-from training.evaluation.acceptance import require_feasible
+from training.evaluation.acceptance import Baselines, require_feasible
+from training.evaluation.steady import find_horizon, rare_classes, steady_trial
 from training.evaluation.trial import Trial
 from training.settings import read_settings
+from training.simulation.inputs import simulated
 
 
 @dataclass(frozen=True)
@@ -19,16 +22,21 @@ class Recipe:
     seed: int
     learning_seed: int
     validation: Trial
-    test: Trial
+    baselines: Baselines  # on the final test, with the site as the daemon would run it
 
 
 def make_recipe(config: Config, seed: int) -> Recipe:
     """Raises `GatewayError` if a budget cannot be kept by any policy."""
     settings = read_settings(config)
-    task = Task(config, settings)
+    require_traffic(config, every_class=True)
+    served = simulated(config, guard=True)
     learning, validating, testing = map(int, SeedSequence(seed).generate_state(3))
-    validation = Trial(2 * settings.trial_runs, settings.trial_slots // 4, validating, "odd")
-    test = Trial.held_out(task.config, settings.trial_runs, settings.trial_slots, testing)
-    # Many runs over one stretch of recorded traffic would overstate the evidence.
-    require_feasible(task.config, test if test.end_to_end else validation)
-    return Recipe(task, seed, learning, validation, test)
+    horizon, runs, slots = find_horizon(served), settings.trial_runs, settings.trial_slots
+    validation = steady_trial(served, horizon, runs, slots // 2, validating, "odd")
+    test = steady_trial(served, horizon, runs, slots, testing, "even")
+    baselines = Baselines(served, test)
+    if baselines.best_rule is None:
+        require_feasible(served, test)
+    settle = horizon.settle if settings.action == "waiting" else 0
+    task = Task(config, settings, settle, rare_classes(served, test))
+    return Recipe(task, seed, learning, validation, baselines)

@@ -22,7 +22,8 @@ _PAPER: dict[str, Any] = {
     **{"updates_per_step": 1, "batch_size": 128, "critic_sees": "action", "gamma": 0.95},
     **{"tau": 0.005, "learning_rate": 1e-3, "initial_temperature": 0.2, "target_entropy": -1},
     **{"multiplier_update": "episode", "budget_share": 1, "initial_multiplier": 0},
-    **{"max_multiplier": 20, "multiplier_rate": 0.01, "imitation_steps": 0},
+    **{"max_multiplier": 20, "multiplier_rate": 0.01, "action": "sending"},
+    **{"actor_rate_share": 1, "rules_compete": False, "checkpoints": 15, "trim_rounds": 0},
 }
 _PRESETS = {"paper": _PAPER, "sac": _PAPER | {"beta": 1, "multiplier_update": "never"}}
 
@@ -39,16 +40,17 @@ class Settings(Table):
         ["backlog", "capacity", "due", "age", "arrivals"], min_length=1
     )
     window: int = Field(1, ge=1, le=MAX_WINDOW)
+    action: Literal["waiting", "sending"] = "waiting"  # which of them the actor shares out
     beta: float = Field(3.0, gt=0, le=50)
     by_claim: bool = True
     reward: Literal["loss", "throughput"] = "loss"
     reward_scale: float = Field(20.0, gt=0, le=1e6)  # for a mean slot's traffic, lost or sent
-    missed_cost: float = Field(1.0, ge=0, le=1e6)  # of a mean slot's packets missed, in violations
-    load_spread: float = Field(0.15, ge=0, lt=1)
+    missed_cost: float = Field(1.0, ge=0, le=1e6)  # of a mean slot's packets missed
+    load_spread: float = Field(0.1, ge=0, lt=1)
 
-    steps: int = Field(1_500, ge=1, le=100_000_000)  # each is a slot in every environment
+    steps: int = Field(1_000, ge=1, le=100_000_000)  # each is a slot in every environment
     environments: int = Field(256, ge=1, le=4_096)
-    episode_slots: int = Field(1_000, ge=1, le=1_000_000)
+    episode_slots: int = Field(2_000, ge=1, le=1_000_000)
     warmup_steps: int = Field(100, ge=1, le=1_000_000)
     updates_per_step: int = Field(2, ge=1, le=1_000)
     batch_size: int = Field(256, ge=1, le=65_536)
@@ -59,24 +61,29 @@ class Settings(Table):
     gamma: float = Field(0.9, ge=0, lt=1)
     tau: float = Field(0.02, gt=0, le=1)
     learning_rate: float = Field(3e-3, gt=0, le=1)
+    actor_rate_share: float = Field(0.5, gt=0, le=1)  # of that
     initial_temperature: float = Field(0.02, gt=0, le=100)
-    target_entropy: float = Field(0.2, ge=-10, le=0.6)  # for each class; uniform actions have 0.69
+    target_entropy: float = Field(0.2, ge=-10, le=0.6)  # of each number; a uniform one has 0.69
 
     multiplier_update: Literal["step", "episode", "never"] = "step"
-    budget_share: float = Field(0.9, gt=0, le=1)  # of each budget, that training aims to spend
-    initial_multiplier: float = Field(0.5, ge=0, le=1e6)
+    budget_share: float = Field(0.8, gt=0, le=1)  # of each budget, that training aims to spend
+    initial_multiplier: float = Field(0.2, ge=0, le=1e6)
     max_multiplier: float = Field(100.0, gt=0, le=1e6)
-    multiplier_rate: float = Field(0.004, ge=0, le=1)
+    multiplier_rate: float = Field(0.008, ge=0, le=1)
 
-    imitation_steps: int = Field(3_000, ge=0, le=100_000_000)
-    checkpoints: int = Field(15, ge=1, le=10_000)
+    rules_compete: bool = True
+    trim_rounds: int = Field(30, ge=0, le=100_000)
+    checkpoints: int = Field(5, ge=1, le=10_000)
     trial_runs: int = Field(64, ge=8, le=100_000)
     trial_slots: int = Field(5_000, ge=4, le=100_000_000)
 
     @model_validator(mode="before")
     @classmethod
     def _from_preset(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        return _PRESETS.get(str(keys.get("preset")), {}) | keys
+        keys = _PRESETS.get(str(keys.get("preset")), {}) | keys
+        if "imitation_steps" in keys:  # a released spelling
+            keys["rules_compete"] = keys.pop("imitation_steps") != 0
+        return keys
 
     @field_validator("features")
     @classmethod

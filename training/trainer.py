@@ -1,43 +1,49 @@
-"""From a site's configuration to a judged policy: learn, choose a checkpoint, test it."""
+"""From a site's configuration to a judged policy: learn, choose a checkpoint, trim it, test it."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, replace
+from typing import NamedTuple
 
 import torch
 
-from gateway.core.records import Rule
 from gateway.policy.actor import Actor
-from gateway.policy.loading import policy_name
 from gateway.scheduler.report import ClassReport
+from training.csac.agent import Estimates
 from training.csac.loop import learn
-from training.environment.task import Task
-from training.evaluation.acceptance import Baselines
-from training.evaluation.scoring import Score
-from training.export import export, relabel
-from training.imitation import imitate
+from training.csac.networks import GaussianActor
+from training.evaluation.acceptance import Baselines, doubts, faults
+from training.evaluation.scoring import Score, score
+from training.export import Trim, export, export_rule, relabel
 from training.recipe import Recipe
+from training.trimming import trims
 
 # A checkpoint that only just passes on validation traffic may well fail on any other.
 _SAFE_BUDGET_SHARE = 0.95
 # Spending a whole budget has to save this share of the loss to be worth it.
-_WORTH_A_BUDGET = 0.03
-# So does departing from strict priority, which is the safest on traffic that nobody has seen.
-_WORTH_A_RISK = 0.02
-_CLOSE = 1.03
+_WORTH_A_BUDGET = 0.02
+
+
+class Progress(NamedTuple):
+    """The learner, as it was after a step."""
+
+    step: int
+    temperature: float
+    multipliers: list[float]
+    estimates: Estimates
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     """A deterministic actor, and how it did on validation traffic."""
 
-    method: str  # "csac", or the rule that it copies
-    step: int
+    network: GaussianActor
+    progress: Progress
+    is_trimmed: bool
     actor: Actor
     validation: Score
     rank: tuple[float, float]  # lower is better: budgets first, then loss
-    temperature: float = 0.0
-    multipliers: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -45,8 +51,9 @@ class Trained:
     """A policy, and how it and the rules did on a trial that played no part in training."""
 
     actor: Actor
-    method: str
+    method: str  # "csac", or the rule that it names
     score: Score
+    learned: Score | None  # the best checkpoint's, unless a rule left nothing to learn
     baselines: Baselines
     curve: list[Checkpoint]
 
@@ -55,54 +62,61 @@ OnStep = Callable[[Checkpoint | None], object]
 
 
 def train(recipe: Recipe, name: str = "learned", on_step: OnStep = lambda best: None) -> Trained:
-    """Train a policy for a site. `on_step` is given the best so far, after every step."""
-    task = recipe.task
-    validation = Baselines(task.config, recipe.validation)
-    with _one_thread():
-        curve = _checkpoints(task, recipe.learning_seed, validation, name, on_step)
-        best = min(reversed(curve), key=lambda each: each.rank)
-        for rule in _teachers(task, validation, best):
-            copy = imitate(task, rule, recipe.learning_seed, name)
-            curve.append(_judge(validation, policy_name(rule), task.settings.steps, copy))
-            best = min(best, curve[-1], key=lambda each: each.rank)
-    test = Baselines(task.config, recipe.test)
-    result = test.score(best.actor)
-    scores = {"seed": recipe.seed, "method": best.method, "step": best.step} | _record(test, result)
-    content = relabel(best.actor.content, best.actor.metadata.model_copy(update={"scores": scores}))
-    return Trained(Actor(content, name), best.method, result, test, curve)
+    """The best policy to be had for a site: a learned one, or else a file that names a rule.
+
+    `on_step` is given the best checkpoint so far, after every step and round of trimming.
+    """
+    test, curve, learned = recipe.baselines, [], None
+    rule = test.best_rule if recipe.task.settings.rules_compete else None
+    if rule is None or test.rules[rule].loss:
+        with _one_thread():
+            curve = _checkpoints(recipe, name, on_step)
+        actor, step = _best(curve).actor, _best(curve).progress.step
+        result = learned = test.score(actor)
+    if rule is not None and not (learned and test.is_beaten_by(learned)):
+        actor, step = Actor(export_rule(test.config, rule), name), 0
+        result = replace(test.rules[rule], name=name)
+    method = actor.metadata.rule or "csac"
+    scores = {"seed": recipe.seed, "method": method, "step": step} | _record(test, result)
+    content = relabel(actor.content, actor.metadata.model_copy(update={"scores": scores}))
+    return Trained(Actor(content, name), method, result, learned, test, curve)
 
 
-def _checkpoints(
-    task: Task, seed: int, validation: Baselines, name: str, on_step: OnStep
-) -> list[Checkpoint]:
-    """Quality wanders as training goes on, so the last actor is not always the best."""
-    steps, count = task.settings.steps, task.settings.checkpoints
+def _checkpoints(recipe: Recipe, name: str, on_step: OnStep) -> list[Checkpoint]:
+    """Quality wanders as training goes on, so the best actor is trimmed, and not the last."""
+    task, seed, settings = recipe.task, recipe.learning_seed, recipe.task.settings
+    steps, count = settings.steps, settings.checkpoints
     due = {max(1, steps * (index + 1) // count) for index in range(count)}
     curve: list[Checkpoint] = []
-    for step, agent, multipliers in learn(task, seed):
+    for step, agent, multipliers, replay in learn(task, seed):
         if step in due:
-            # What is judged is the exported graph, run as the daemon will run it.
-            actor = Actor(export(agent.actor, task.metadata), name)
-            state = float(agent.temperature), multipliers.values.tolist()
-            curve.append(_judge(validation, "csac", step, actor, *state))
-        on_step(min(curve, key=lambda each: each.rank, default=None))
+            estimates = agent.estimate(replay.spread())
+            state = Progress(step, float(agent.temperature), multipliers.values.tolist(), estimates)
+            curve.append(_judge(recipe, name, copy.deepcopy(agent.actor), state))
+        on_step(_best(curve) if curve else None)
+    best = _best(curve)
+    for round_, trim in enumerate(
+        trims(best.network, task, seed) if task.shares_waiting else (), 1
+    ):
+        if round_ == settings.trim_rounds:
+            curve.append(_judge(recipe, name, best.network, best.progress, trim))
+        on_step(_best(curve))
     return curve
 
 
+def _best(curve: list[Checkpoint]) -> Checkpoint:
+    return min(reversed(curve), key=lambda each: each.rank)
+
+
 def _judge(
-    validation: Baselines,
-    method: str,
-    step: int,
-    actor: Actor,
-    temperature: float = 0.0,
-    multipliers: list[float] | None = None,
+    recipe: Recipe, name: str, network: GaussianActor, progress: Progress, trim: Trim | None = None
 ) -> Checkpoint:
-    result = validation.score(actor)
-    excess = sum(each.excess for each in validation.faults(result, _SAFE_BUDGET_SHARE))
-    spent = max(map(_spent, result.classes))
-    risk = 0 if method == "strict" else _WORTH_A_RISK
-    rank = excess, (result.loss + 1e-9) * (1 + _WORTH_A_BUDGET * spent + risk)
-    return Checkpoint(method, step, actor, result, rank, temperature, multipliers or [])
+    """What is judged is the exported graph, run as the daemon will run it."""
+    actor = Actor(export(network, recipe.task, trim), name)
+    result = score(recipe.baselines.config, actor, recipe.validation)
+    excess = sum(each.excess for each in faults(result, recipe.validation, _SAFE_BUDGET_SHARE))
+    rank = excess, (result.loss + 1e-9) * (1 + _WORTH_A_BUDGET * max(map(_spent, result.classes)))
+    return Checkpoint(network, progress, trim is not None, actor, result, rank)
 
 
 def _spent(each: ClassReport) -> float:
@@ -111,19 +125,11 @@ def _spent(each: ClassReport) -> float:
     return max((figure / limit for figure, limit in figures if limit), default=0)
 
 
-def _teachers(task: Task, validation: Baselines, best: Checkpoint) -> list[Rule]:
-    """The rules worth copying: `strict`, which is free, and the best unless CSAC has matched it."""
-    if not task.settings.imitation_steps:
-        return []
-    rule = validation.best_rule or Rule.STRICT
-    matched = not best.rank[0] and best.validation.loss <= _CLOSE * validation.rules[rule].loss
-    return [Rule.STRICT] if matched or rule == Rule.STRICT else [Rule.STRICT, rule]
-
-
 def _record(test: Baselines, result: Score) -> dict[str, object]:
     return {
         "trial": asdict(test.trial),
         "passed": not test.faults(result),
+        "doubts": list(doubts(result, test.trial)),
         "loss": result.loss,
         "violation_rates": {each.name: each.violation_rate for each in result.classes},
         "missed_fractions": {each.name: each.missed_fraction for each in result.classes},

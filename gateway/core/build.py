@@ -91,7 +91,7 @@ def configure(cores: Records, config: Config) -> None:
 
 def set_rule(cores: Records, rule: Rule) -> None:
     """Change who decides. What one policy granted means nothing to the next."""
-    cores["rule"] = rule
+    cores["rule"], cores["shares_waiting"] = rule, False
     cores["queues"]["deficit"] = 0
     cores["queues"]["plan"]["deficit"] = 0
     cores["shares"]["weight"] = 1

@@ -3,7 +3,7 @@
 Each takes the core in an array, since passing numba a bare record costs twenty times as much.
 """
 
-from gateway.core import picking, plan, queues, slot, state
+from gateway.core import picking, plan, queues, slot, state, waiting
 from gateway.core.records import (
     MOST_FLYING,
     NEVER,
@@ -40,6 +40,12 @@ def start_slot(
 def observe(cores: Records, inputs: Records, states: Floats) -> None:
     for run in range(len(cores)):
         state.observe(cores[run], inputs, states[run])
+
+
+@kernel
+def describe(cores: Records, demands: Floats) -> None:
+    for run in range(len(cores)):
+        waiting.describe(cores[run], demands[run])
 
 
 @kernel

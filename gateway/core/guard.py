@@ -7,7 +7,7 @@ enough and one runs *out*, the whole class is served first.
 - *Violations.* It earns 90% of `budget` in each active slot, pays one for each violation, and is
   out below one. So a violation in a slot where the class was not served first is always paid from
   credit, and over any interval those number at most `0.9 * budget * active slots + credit_cap`.
-- *Missed packets.* It earns 90% of `max_missed` for each packet received, and pays one for each
+- *Missed packets.* It earns 80% of `max_missed` for each packet received, and pays one for each
   missed. A slot can cost many, so it is judged as if it had already paid for all that are at risk.
 """
 
@@ -19,13 +19,13 @@ from gateway.core.queues import arrived_before, charge, free_packets, place
 from gateway.core.records import Core, Queue, Ring
 from gateway.system.jit import inlined_kernel, kernel
 
-# The rest of a budget is for the credit that is carried in, and the debt that is forgiven.
-EARNED_SHARE = 0.9
+# The rest of a limit is for credit that is carried in, and debt that is forgiven. A burst can also
+# overdraw the account of missed packets, so that keeps more back.
+_BUDGET_SHARE, _MISSED_SHARE = 0.9, 0.8
 _SAVED_SLOTS = 1_000
 _LEAST_CAP, _DEBT_CAPS = 2.0, 5
 _LOW_SHARE = 0.1  # of the cap
 _RISK_SAMPLES = 8
-_ARRIVAL_SIGMAS = 2
 
 
 class Terms(NamedTuple):
@@ -37,7 +37,7 @@ class Terms(NamedTuple):
 def terms(budget: float) -> Terms:
     """The terms of a class's account."""
     cap = max(_LEAST_CAP, budget * _SAVED_SLOTS)
-    return Terms(EARNED_SHARE * budget, cap, _DEBT_CAPS * cap)
+    return Terms(_BUDGET_SHARE * budget, cap, _DEBT_CAPS * cap)
 
 
 @kernel
@@ -53,12 +53,13 @@ def settle(queue: Queue, active_slots: int, violations: int) -> None:
 def review(core: Core, ring: Ring, queue: Queue) -> None:
     """As a slot opens, pay for missed packets, and decide what help the class gets."""
     settings, totals = queue.settings, queue.totals
-    earned = EARNED_SHARE * settings.max_missed * (totals.received - queue.settled_received)
+    earned = _MISSED_SHARE * settings.max_missed * (totals.received - queue.settled_received)
     credit = queue.missed_credit + earned - (totals.missed - queue.settled_missed)
     queue.settled_received, queue.settled_missed = totals.received, totals.missed
     if not settings.guarded:
-        queue.first = queue.low = False
+        queue.first, queue.low, queue.due = False, False, 0
         return
+    queue.due = arrived_before(ring, queue, _due_before_ns(core, queue))
     cap = max(_LEAST_CAP, settings.max_missed * _SAVED_SLOTS * queue.mean_arrivals)
     if queue.first:  # an outage's debt is capped, but what the policy ran up is repaid in full
         credit = max(credit, min(queue.missed_credit, -_DEBT_CAPS * cap))
@@ -93,10 +94,9 @@ def _at_risk(core: Core, ring: Ring, queue: Queue) -> float:
 
 @inlined_kernel
 def _cannot_wait(core: Core, ring: Ring, queue: Queue) -> int:
-    """How many packets must leave now, for the rest to be on time and the next arrivals to fit."""
+    """How many packets must leave now, for the rest to be on time and a burst to fit."""
     due = arrived_before(ring, queue, _due_before_ns(core, queue))
-    expected = max(queue.mean_arrivals, queue.last_arrivals)
-    most = max(due, expected + _ARRIVAL_SIGMAS * math.sqrt(expected) - free_packets(queue))
+    most = max(due, queue.peak_arrivals - free_packets(queue))
     for sample in range(_RISK_SAMPLES):
         start = due + (queue.packets - due) * sample // _RISK_SAMPLES
         stop = due + (queue.packets - due) * (sample + 1) // _RISK_SAMPLES

@@ -73,7 +73,7 @@ def take_packets(core: Core, ring: Ring, queue: Queue, count: int) -> None:
     """Bring a class's part up to `count` packets, if the slot has room."""
     if not core.counts_bytes:
         take_within(core, ring, queue, float(count - queue.plan.packets))
-    while core.unplanned > 0 and queue.plan.packets < count:
+    while core.unplanned > 0 and queue.plan.packets < count and wanted(queue):
         take_one(core, ring, queue)
 
 

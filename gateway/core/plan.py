@@ -2,7 +2,7 @@
 
 import math
 
-from gateway.core import guard, picking, rules
+from gateway.core import guard, picking, rules, waiting
 from gateway.core.queues import charge
 from gateway.core.records import NEVER, Core, Floats, Ints, Ring, Rule
 from gateway.system.jit import kernel
@@ -14,15 +14,26 @@ def weigh(core: Core, action: Floats, beta: float, by_claim: bool) -> bool:
 
     These are the softmax's numerators. The mapper masks the empty classes and normalises.
     With `by_claim`, each is multiplied by what its class could use of this slot, so that an action
-    means the same to a sparse class as to a heavy one.
+    means the same to a sparse class as to a heavy one. An action with two numbers for each class
+    is `waiting`'s.
     """
-    for index in range(core.classes):
+    for index in range(len(action)):
         if not math.isfinite(action[index]):
             return False
-        queue = core.queues[index]
-        claim = max(1, min(charge(queue, queue.units), core.capacity)) if by_claim else 1
-        core.shares[index].weight = claim * math.exp(beta * min(max(action[index], -1.0), 1.0))
+    core.shares_waiting = len(action) > core.classes
+    for index in range(core.classes):
+        queue, sharpened = core.queues[index], beta * _clipped(action[index])
+        if core.shares_waiting:
+            waiting.weigh(core, index, sharpened, _clipped(action[core.classes + index]))
+        else:
+            claim = max(1, min(charge(queue, queue.units), core.capacity)) if by_claim else 1
+            core.shares[index].weight = claim * math.exp(sharpened)
     return True
+
+
+@kernel
+def _clipped(number: float) -> float:
+    return min(max(number, -1.0), 1.0)
 
 
 @kernel
@@ -73,6 +84,8 @@ def _apply_policy(core: Core, ring: Ring) -> None:
         rules.drr(core, ring)
     elif core.rule == Rule.HEADROOM:
         rules.headroom(core, ring)
+    elif core.shares_waiting:
+        waiting.share_out(core, ring)
     else:
         for index in range(core.classes):
             if core.rule == Rule.STATIC:

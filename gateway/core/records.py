@@ -181,6 +181,7 @@ QUEUE = _record(
     excess_bytes="i8",
     offset="i8",  # units of the first packet that have left, as pieces
     deficit="f8",  # units that the policy granted and it has not spent; negative if overspent
+    due="i8",  # of a guarded class's packets as the slot opened: missed unless they leave in it
     overdue="i8",  # packets, from the head, that have been counted as missed
     waited_ns="i8",  # by its oldest packet or held-back producer, as the slot opened
     held_ns="i8",  # since when `block` has held its producers back, or `NEVER`
@@ -193,7 +194,7 @@ QUEUE = _record(
     first="?",  # and all the others too
     owed="f8",  # units of `min_share` not yet served
     mean_arrivals="f8",
-    last_arrivals="f8",
+    peak_arrivals="f8",  # in one slot; it fades
     violated="?",  # in the last slot that closed
     slot=SLOT,
     plan=PLAN,
@@ -202,7 +203,13 @@ QUEUE = _record(
 )
 
 # A class's claim on the quota mapper.
-SHARE = _record(weight="f8", limit="i8", quota="i8", remainder="f8")
+SHARE = _record(
+    weight="f8",
+    least="i8",  # packets that it has yet to send before any may wait
+    limit="i8",
+    quota="i8",
+    remainder="f8",
+)
 
 CORE = _record(
     classes="i8",
@@ -216,6 +223,7 @@ CORE = _record(
     send_early="?",
     guard="?",
     rule="i8",
+    shares_waiting="?",  # the actor's weights divide what stays, and not what leaves
     is_open="?",
     slots="i8",  # opened so far
     skipped_slots="i8",

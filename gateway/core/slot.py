@@ -5,6 +5,7 @@ from gateway.core.records import Core, Drop, Ints, Queue, Ring
 from gateway.system.jit import inlined_kernel, kernel
 
 _ARRIVAL_MEMORY_SLOTS = 128
+_PEAK_FADING = 0.999
 _MOST_EXPIRED = 250_000  # at a time, which takes about a millisecond
 _LEAST_PIECE = 256
 _PIECES_A_SLOT = 4
@@ -62,6 +63,7 @@ def commit(core: Core, ring: Ring, sent: Ints, now_ns: int) -> bool:
         units = queues.spend(core, queue, units)
         queue.totals.quota_units += units
         queue.owed = max(0.0, queue.owed - units)
+        core.shares[index].least -= sent[index]
         if sent[index] < queue.plan.packets:
             queue.slot.refused = refused = True
         else:
@@ -137,5 +139,5 @@ def _fold_in_arrivals(core: Core, queue: Queue) -> None:
     """A plain mean at first, and later a moving one."""
     memory = min(max(core.slots, 1), _ARRIVAL_MEMORY_SLOTS)
     queue.mean_arrivals += (queue.slot.offered - queue.mean_arrivals) / memory
-    queue.last_arrivals = queue.slot.offered
+    queue.peak_arrivals = max(queue.slot.offered, queue.peak_arrivals * _PEAK_FADING)
     queue.slot.offered = queue.slot.offered_bytes = 0

@@ -33,7 +33,7 @@ class Entry(BaseModel):
 
 
 class Choice(BaseModel):
-    """It holds as long as the configuration's `policy`, and that file's content, are `basis`."""
+    """It holds as long as the configuration's `policy`, and a user's file there, are `basis`."""
 
     format: Literal[1] = 1
     basis: Entry

@@ -13,7 +13,7 @@ from gateway.config import Config
 from gateway.daemon.policy_store import Choice, Entry, PolicyStore
 from gateway.errors import ConfigError, GatewayError, PolicyError
 from gateway.policy.loading import Policy, configured, prepare
-from gateway.policy.names import Candidate, locate
+from gateway.policy.names import Candidate, locate, shipped_policies
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Selector:
         known = self._basis is not None and self._basis.name == config.policy
         try:
             candidate = configured(config)
-            if _basis(config, candidate) != self._basis:
+            if self._is_news(config, candidate):
                 return self._adopt(config, candidate, prepare(config, candidate, probe=known))
         except PolicyError as error:
             if not known:
@@ -95,7 +95,7 @@ class Selector:
         """The configuration's policy, if that is another than when it was last taken up."""
         with self._counting_refusals():
             candidate = configured(config)
-            if _basis(config, candidate) == self._basis:
+            if not self._is_news(config, candidate):
                 return None
             return self._adopt(config, candidate, prepare(config, candidate, probe=True))
 
@@ -119,6 +119,17 @@ class Selector:
         except PolicyError as error:
             self._note_refusal(error)
             raise
+
+    def _is_news(self, config: Config, candidate: Candidate) -> bool:
+        """Whether the configuration asks for another policy than it did.
+
+        A shipped policy changes with an upgrade, which is nobody's wish to undo a swap.
+        """
+        before, choice = self._basis, self.choice
+        is_upgrade = before and before.name == config.policy in shipped_policies()
+        if is_upgrade and choice and choice.current != before:
+            return False
+        return _basis(config, candidate) != before
 
     def _adopt(self, config: Config, candidate: Candidate, policy: Policy) -> Policy:
         self._basis = _basis(config, candidate)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gateway.core.records import Floats
+from gateway.core.records import Floats, Rule
 from gateway.errors import PolicyError
 from gateway.policy.metadata import Metadata, layout
 from gateway.policy.names import digest_of
@@ -32,7 +32,8 @@ class Actor:
         if len(inputs) != 1 or len(outputs) != 1:
             raise PolicyError("its graph should have one input and one output")
         self._input, self._outputs = inputs[0], outputs
-        self._classes = len(self.metadata.site.classes)
+        self._action_size = self.metadata.action_size
+        self.rule = Rule[(self.metadata.rule or "actor").upper()]  # that the core is set to
         self._run = load_runtime().RunOptions()
         self._run.log_severity_level = _FATAL_ONLY
 
@@ -48,9 +49,9 @@ class Actor:
             if self._run.terminate:
                 raise PolicyError("it took too long to answer, and was interrupted") from None
             raise PolicyError(f"its graph failed: {_cause(error)}") from None
-        shape = (len(states), self._classes)
+        shape = (len(states), self._action_size)
         if getattr(actions, "shape", None) != shape or actions.dtype != np.float32:
-            raise PolicyError("its graph should answer with one float32 for each class")
+            raise PolicyError(f"its graph should answer with {self._action_size} float32 numbers")
         return actions
 
 

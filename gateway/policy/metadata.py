@@ -8,12 +8,13 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from gateway.config import Config
+from gateway.config.rules import RuleName
 from gateway.core.records import INPUT, MAX_CLASSES, MAX_WINDOW, Feature, Records
 from gateway.errors import PolicyError
 
 KEY = "csac_gateway"
 _CHECKSUM_KEY = "csac_gateway_crc32"  # of the JSON; a file need not have one
-FORMAT = 1
+FORMAT = 2  # adds `action` and `rule`
 
 FeatureName = Literal["backlog", "violation", "capacity", "units", "age", "due", "arrivals"]
 
@@ -88,12 +89,23 @@ class TrainedFor(_Part):
 
 
 class Metadata(_Part):
-    format: int = Field(FORMAT, ge=1)
+    format: int = Field(1, ge=1)
     state: list[Series] = Field(min_length=1, max_length=len(Feature))
     beta: float = Field(gt=0, le=50)
     by_claim: bool = False  # see `core.plan.weigh`
+    action: Literal["sending", "waiting"] = "sending"  # which it shares out: see `core.waiting`
+    rule: RuleName | None = None  # that serves in the graph's place
     site: TrainedFor
     scores: dict[str, Any] = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, config: Config, state: list[Series], beta: float, **keys: Any) -> Self:
+        """For a new policy."""
+        return cls(format=FORMAT, state=state, beta=beta, site=TrainedFor.of(config), **keys)
+
+    @property
+    def action_size(self) -> int:
+        return len(self.site.classes) * (2 if self.action == "waiting" else 1)
 
     @model_validator(mode="after")
     def _a_scale_for_each_class(self) -> Self:

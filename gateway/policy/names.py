@@ -30,12 +30,15 @@ def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:12]
 
 
+def shipped_policies() -> dict[str, Path]:
+    return {file.stem: file for file in SHIPPED.glob("*.onnx")}
+
+
 def locate(name: str, folder: Path = Path()) -> Path | None:
     """The file that a name stands for, starting from `folder`; or None, for a rule."""
     if name in RULES:
         return None
-    shipped = {file.stem: file for file in SHIPPED.glob("*.onnx")}
-    if name in shipped:
+    if name in (shipped := shipped_policies()):
         return shipped[name]
     file = resolve(folder, name)
     if "/" not in name and "." not in name and not file.exists():

@@ -242,13 +242,11 @@ class Scheduler:
 
     def _engage(self) -> None:
         policy = self.in_service
-        if isinstance(policy, Rule):
-            self._actor = None
-            build.set_rule(self.cores, policy)
-        else:
+        rule, self._actor = policy if isinstance(policy, Rule) else policy.rule, None
+        build.set_rule(self.cores, rule)
+        if isinstance(policy, Actor) and rule == Rule.ACTOR:
             self._actor = policy
             self._state = np.zeros((1, len(policy.inputs)), np.float32)
-            build.set_rule(self.cores, Rule.ACTOR)
 
     def _decide(self, actor: Actor) -> None:
         # Processor time, so that a busy or suspended machine is not blamed on the policy.

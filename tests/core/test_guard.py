@@ -89,11 +89,26 @@ def test_the_guard_adds_under_5_percent_to_the_shipped_policys_loss(trial):
 
 
 def test_a_policy_is_left_alone_once_a_class_has_credit():
-    scheduler = Scheduler(site({"deadline_ms": 500, "budget": 0.125}, {}, guard=True), "static")
+    scheduler = Scheduler(site({"deadline_ms": 500, "budget": 0.12}, {}, guard=True), "static")
     sent = [play(scheduler, slot, 6, [4, 10]) for slot in range(14)]
     assert sent[1:11] == [[4, 2]] * 10  # ten active slots earn the first violation
     assert sent[12:] == [[2, 4]] * 2
     assert scheduler.report()[0].interventions in (10, 11)
+
+
+@pytest.mark.parametrize(("link", "size"), [(PACKETS, 1), (BYTES, 500)])
+def test_a_class_that_is_low_on_credit_gets_just_what_cannot_wait(link, size):
+    """It then waits all that it may, and misses nothing. The class above it is not emptied."""
+    classes = [{"deadline_ms": ms, "budget": 0.01, "buffer_packets": 1_000} for ms in (9_000, 40)]
+    config = site(*classes, {"buffer_packets": 1_000}, guard=True, link=link)
+    content = policies.build(config, values=[-1, -1, 1])
+    scheduler = Scheduler(config, prepare(config, Candidate("starving", content)))
+    queues = scheduler.cores["queues"][0]
+    for slot in range(50):
+        queues["credit"][:2], queues["missed_credit"][:2] = [10, 1.5], 1e9
+        quotas = play(scheduler, slot, 20 * size, [2, 10, 30], size)
+    assert quotas == [0, 10, 10]
+    assert (scheduler.backlogs[1], scheduler.report()[1].missed) == (40, 0)
 
 
 def test_a_plan_that_already_serves_the_class_is_no_intervention():

@@ -10,7 +10,7 @@ from gateway.policy.names import SHIPPED
 from tests.support.far_end import FarEnd, uplink
 from tests.support.live import GATEWAY, scenario, wait_for
 from training.evaluation.scoring import contenders, score
-from training.evaluation.trial import Trial
+from training.evaluation.steady import asked_for
 from training.simulation.inputs import describe_inputs, replaying
 
 
@@ -32,7 +32,7 @@ def test_replaying_a_recording_gives_the_daemons_own_results(site):
         assert opened["policy.onnx"] == (SHIPPED / "paper.onnx").read_bytes()
         assert json.loads(opened["recording.json"])["settings"]["classes"][0]["budget"] == 0.01
     config = replaying(gateway.config, file)
-    replay = score(config, contenders(config, [], file)[0], Trial.asked_for(config, None, None, 0))
+    replay = score(config, contenders(config, [], file)[0], asked_for(config, None, None, 0))
     dropped = sum(each["dropped"] for each in live)
     assert dropped > 1_000
     assert sum(each.dropped for each in replay.classes) == pytest.approx(dropped, rel=0.05)

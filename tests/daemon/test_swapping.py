@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from gateway import load_config
 from gateway.daemon import control_client
+from gateway.daemon.selector import Selector
 from gateway.errors import GatewayError
+from gateway.policy import names
+from gateway.policy.loading import policy_name
 from tests.support import policies
 from tests.support.live import wait_for
 from tests.support.streams import Stream
@@ -53,6 +57,24 @@ def test_the_choice_survives_a_restart_until_the_configuration_changes(site):
     gateway.keys["policy"] = "edf"
     gateway.save()
     assert gateway.restart().policy == "edf"
+
+
+@pytest.mark.parametrize(("swapped", "expected"), [("edf", "edf"), (None, "paper")])
+def test_an_upgrade_that_retrains_the_shipped_policy_undoes_no_swap(
+    tmp_path, monkeypatch, swapped, expected
+):
+    config, file = load_config(names.SHIPPED / "paper.toml"), tmp_path / "paper.onnx"
+    monkeypatch.setattr(names, "SHIPPED", tmp_path)
+    file.write_bytes(policies.build(config, window=1))
+    running = Selector(tmp_path)
+    running.restore(config)
+    if swapped:
+        running.swap(config, names.Candidate(swapped))
+    file.write_bytes(policies.build(config, window=2))
+    restarted = Selector(tmp_path).restore(config)
+    assert policy_name(restarted) == expected
+    assert swapped or restarted.content == file.read_bytes()
+    assert (running.follow(config) is None) == bool(swapped)
 
 
 def test_a_replaced_file_is_picked_up_once_it_is_whole(site):

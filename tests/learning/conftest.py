@@ -15,7 +15,7 @@ QUICK = {
     "episode_slots": 15,
     "batch_size": 32,
     "checkpoints": 3,
-    "imitation_steps": 6,
+    "trim_rounds": 2,
     "trial_runs": 8,
     "trial_slots": 200,
 }

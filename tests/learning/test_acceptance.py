@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,7 @@ from gateway.core.records import Rule
 from gateway.errors import GatewayError
 from training.commands.display import verdict
 from training.evaluation.acceptance import Baselines, require_feasible
-from training.evaluation.confidence import Spread
+from training.evaluation.confidence import rate_bounds
 from training.evaluation.trial import Trial
 from training.simulation.conditions import Conditions
 from training.simulation.inputs import simulated
@@ -19,26 +21,24 @@ def test_the_upper_bound_covers_the_true_rate_however_violations_cluster(cluster
     violations = clusters + rng.negative_binomial(np.maximum(clusters, 1), 1 / cluster) * (
         clusters > 0
     )
-    spread = Spread(trials)
-    for half in np.split(violations, 2):
-        spread.add(half, np.full_like(half, 5_000))
-    uppers = np.array([each.upper for each in spread.bounds()])
+    bounds = rate_bounds(violations, np.full_like(violations, 5_000))
+    uppers = np.array([each.upper for each in bounds])
     assert 0.935 < (uppers >= rate).mean() < 0.999
 
 
 def test_no_violations_still_give_a_bound_above_zero():
-    spread = Spread(1)
-    spread.add(np.zeros((50, 1)), np.full((50, 1), 20))
-    assert 0.003 < spread.bounds()[0].upper < 0.05
+    assert 0.003 < rate_bounds(np.zeros((50, 1)), np.full((50, 1), 20))[0].upper < 0.05
 
 
 def test_only_rules_that_pass_are_credited(scenario):
     baselines = Baselines(simulated(scenario("three-budgets"), guard=False), Trial(16, 1_000, 0))
     edf, strict, dynamic = (baselines.rules[each] for each in (Rule.EDF, Rule.STRICT, Rule.DYNAMIC))
     assert baselines.best_rule == Rule.EDF
-    assert "edf is as good or better" in verdict(baselines, edf, "csac")
-    assert "a copy of strict" in verdict(baselines, strict, "strict")
-    failed = verdict(baselines, dynamic, "csac")
+    assert "edf is as good or better" in verdict(baselines, edf, "csac", None)
+    first = verdict(baselines, strict, "strict", Path("my site.toml")).splitlines()[0]
+    assert "Nothing beats the rule strict" in first
+    assert "csac-gateway swap 'my site.toml' strict" in first
+    failed = verdict(baselines, dynamic, "csac", None)
     assert "fails" in failed
     assert "alarm's violation rate is" in failed
     assert "of alarm's packets are late or dropped, where 1.00% is allowed" in failed

@@ -5,6 +5,8 @@ from gymnasium.utils.env_checker import check_env
 from gateway.config import load_config
 from training.environment.batch import Environments
 from training.environment.gym import GatewayEnv
+from training.environment.task import Task
+from training.settings import read_settings
 from training.simulation.kernels import OUTCOME
 
 STARVE_FIRST = np.array([-1, 1], np.float32)
@@ -76,7 +78,7 @@ def test_eq_13_and_the_charge_for_missed_packets_on_worked_numbers(write_site):
     assert task("sac").reward(outcomes) == pytest.approx([(2 * (4 - 5 - 1) + (6 - 40 - 2)) / 30])
     assert task("paper").costs(outcomes).tolist() == [[1]]
     assert task("sac").costs(outcomes).size == 0
-    assert task("default").costs(outcomes)[0] == pytest.approx([1 + 3 / 10])
+    assert task("default").costs(outcomes)[0] == pytest.approx([1, 3 / 10])
 
 
 def test_a_class_with_only_max_missed_pays_only_for_missed_packets(write_site):
@@ -91,4 +93,16 @@ def test_half_the_environments_have_the_stated_load_and_the_others_a_spread(writ
     environments = Environments(GatewayEnv(load_config(write_site(traffic))).task, 200, 0)
     offered = environments.step(np.zeros((200, 1), np.float32))[1]["offered"][:, 0]
     assert set(offered[:100]) == {100}
-    assert 85 <= offered[100:].min() < 90 < 110 < offered[100:].max() <= 115
+    assert 90 <= offered[100:].min() < 93 < 107 < offered[100:].max() <= 110
+
+
+def test_a_slot_that_the_guard_rescues_costs_a_violation(write_site):
+    """The action gives the first class all the grace that there is, on a link that is too slow."""
+    traffic = 'traffic = { model = "periodic", rate_pps = 1_000 }'
+    promise = f"deadline_ms = 20\nbudget = 0.01\nbuffer_packets = 1_000\n{traffic}"
+    link = 'source = "fixed", rate_pps = 1_200'
+    config = load_config(write_site(promise, traffic, link=link, episode_slots=1_000))
+    environments = Environments(Task(config, read_settings(config)), 1, 0)
+    costs = [environments.step(np.array([[1, -1, 1]], "f4"))[0].costs[0, 0] for _ in range(300)]
+    totals = environments.simulator.cores["queues"]["totals"][0, 0]
+    assert sum(costs) > 2 * totals["violation_slots"] > 0

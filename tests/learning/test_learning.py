@@ -1,4 +1,4 @@
-"""What only learning can do: no copy of a rule competes here, and any seed should pass."""
+"""What only learning can do: no rule competes, nothing is trimmed, and any seed should pass."""
 
 import pytest
 
@@ -15,7 +15,8 @@ BRIEF = {"steps": 150, "environments": 32, "episode_slots": 100, "batch_size": 6
 @pytest.fixture
 def learn(write_site):
     def on(*classes, **keys):
-        file = write_site(*classes, link=LINK, imitation_steps=0, **BRIEF | keys)
+        file = write_site(*classes, link=LINK, rules_compete="false", trim_rounds=0, **BRIEF | keys)
+        file.write_text(f"guard = false\n{file.read_text()}")
         return train(make_recipe(load_config(file), seed=0))
 
     return on

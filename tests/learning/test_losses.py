@@ -6,14 +6,20 @@ import torch
 from torch import tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from training.csac import losses
+from gateway.core import calls
+from training.csac import allocation, losses
 from training.csac.multipliers import Multipliers, next_multipliers
-from training.csac.networks import Stack, allocate, squash
+from training.csac.networks import Stack, squash
+from training.environment.task import Constraint
 from training.settings import Settings
 from training.simulation.conditions import Conditions
 from training.simulation.inputs import simulated
 from training.simulation.kernels import OUTCOME
 from training.simulation.simulator import Simulator
+
+
+def promises(classes, **limits):
+    return [Constraint(index, *each) for index in range(classes) for each in limits.items()]
 
 
 def test_critic_loss_sums_each_critics_mean_squared_residual():
@@ -58,7 +64,7 @@ def test_temperature_rises_only_while_entropy_is_below_target(log_probs, gradien
     [
         (2, 1.5, 2 * math.exp(0.05)),
         (2, 1, 2),
-        (2, 0, 2 * math.exp(-0.025)),  # it falls slowly
+        (2, 0, 2 * math.exp(-0.05)),  # it falls slowly
         (2, 90, 2 * math.exp(0.1)),  # the error is clipped
         (4.9, 90, 5),  # Eq. 22
     ],
@@ -70,18 +76,18 @@ def test_multiplier_follows_the_relative_error(value, used, expected):
 
 
 def test_neither_idle_slots_nor_a_low_mean_can_hide_a_class():
-    multipliers = Multipliers(np.full(3, 0.1), np.full(3, 0.2), Settings())
-    outcomes = np.zeros((100, 3), OUTCOME)
+    multipliers = Multipliers(promises(3, violation=0.1, missed=0.2), Settings())
+    outcomes, signs = np.zeros((100, 3), OUTCOME), [1, -1, -1, -1, -1, 1]
     outcomes["violation"][0] = outcomes["active"] = outcomes["received"] = 1
     outcomes["active"][2:, 0], outcomes["missed"][:30, 2] = 0, 1
     multipliers.update(outcomes, episode_ended=False)
-    assert np.sign(multipliers.values - Settings().initial_multiplier).tolist() == [1, -1, 1]
+    assert np.sign(multipliers.values - Settings().initial_multiplier).tolist() == signs
 
 
 @pytest.mark.parametrize("update", ["step", "episode"])
 def test_a_class_with_only_max_missed_is_priced_by_its_missed_packets_alone(update):
     settings = Settings(multiplier_update=update)
-    multipliers = Multipliers(np.full(2, np.inf), np.full(2, 0.2), settings)
+    multipliers = Multipliers(promises(2, missed=0.2), settings)
     outcomes = np.zeros((100, 2), OUTCOME)
     outcomes["active"] = outcomes["received"] = 1
     outcomes["violation"][:, 0], outcomes["missed"][:30, 1] = 1, 1
@@ -90,7 +96,7 @@ def test_a_class_with_only_max_missed_is_priced_by_its_missed_packets_alone(upda
 
 
 def test_eq_21_moves_the_multiplier_once_an_episode():
-    multipliers = Multipliers(np.array([0.01]), np.array([0.02]), Settings(preset="paper"))
+    multipliers = Multipliers(promises(1, violation=0.01), Settings(preset="paper"))
     outcome, seen = np.zeros((1, 1), OUTCOME), []
     for violations in 12, 0, 2:
         for slot in range(200):
@@ -101,14 +107,24 @@ def test_eq_21_moves_the_multiplier_once_an_episode():
     assert seen[199::200] == pytest.approx([0.1, 0.08, 0.08])
 
 
-@pytest.mark.parametrize("by_claim", [False, True])
-def test_the_differentiable_allocation_is_the_mappers_without_rounding(scenario, by_claim):
-    config, rng = simulated(scenario("paper"), guard=False), np.random.default_rng(0)
-    simulator = Simulator(config, Conditions(config, 64, 0))
-    for _ in range(30):
-        actions, demands = rng.uniform(-1, 1, (64, 3)).astype(np.float32), simulator.demands()
-        fluid = allocate(torch.from_numpy(demands), torch.from_numpy(actions), 3, by_claim)
-        assert np.abs(simulator.step(actions, 3, by_claim)["quota"] - fluid.numpy()).max() < 2
+@pytest.mark.parametrize("kind", ["plain", "by claim", "waiting"])
+def test_the_differentiable_allocation_is_the_mappers_without_rounding(scenario, kind):
+    config, rng = simulated(scenario("three-budgets"), guard=False), np.random.default_rng(0)
+    simulator, by_claim = Simulator(config, Conditions(config, 64, 0)), kind == "by claim"
+    demands, most_left = np.empty((64, 4, 3), np.float32), 0
+    for _ in range(60):
+        calls.describe(simulator.cores, demands)
+        actions = rng.uniform(-1, 1, (64, 6 if kind == "waiting" else 3)).astype(np.float32)
+        given = torch.from_numpy(demands), torch.from_numpy(actions), 3
+        if kind == "waiting":
+            left = allocation.after_waiting(*given).numpy()
+        else:
+            left = allocation.after_sending(*given, by_claim).numpy()
+        assert (
+            np.abs(demands[:, 0] - simulator.step(actions, 3, by_claim)["quota"] - left).max() < 2
+        )
+        most_left = max(most_left, left.max())
+    assert most_left > 100
 
 
 def test_squashed_density_agrees_with_torchs_own():

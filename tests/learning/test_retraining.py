@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,7 @@ from gateway.core.records import Rule
 from gateway.policy.names import Candidate
 from tests.support.live import wait_for
 from tests.support.recordings import record
-from training.evaluation.trial import Trial
+from training.evaluation.steady import Horizon, steady_trial
 from training.retraining import Retraining
 from training.simulation.inputs import replaying
 
@@ -44,11 +46,11 @@ def test_nothing_better_writes_nothing_and_exits_0(run, recorded, tmp_path, link
 
 
 def test_a_candidate_that_loses_less_but_breaks_a_budget_is_refused(scenario, tmp_path):
-    config = scenario("paper")
+    config = scenario("paper").model_copy(update={"guard": False})
     retraining = Retraining(config, record(config, tmp_path / "day.npz", 60_000), seed=0)
 
     def decide(rule):
-        return retraining.decide(rule, retraining.baselines.rules[rule])
+        return retraining.decide(retraining.baselines.rules[rule])
 
     assert decide(Rule.HEADROOM).accepted
     assert not decide(Rule.DYNAMIC).accepted
@@ -59,7 +61,7 @@ def test_keeping_a_budget_that_was_broken_is_worth_more_loss(scenario, tmp_path)
     config = scenario("paper").model_copy(update={"guard": False})
     file = record(config, tmp_path / "day.npz", 20_000, Candidate("dynamic"))
     retraining = Retraining(config, file, seed=0)
-    decision = retraining.decide(Rule.STRICT, retraining.baselines.rules[Rule.STRICT])
+    decision = retraining.decide(retraining.baselines.rules[Rule.STRICT])
     assert (decision.accepted, "leaves alarm a violation rate" in decision.reason) == (True, True)
 
 
@@ -68,17 +70,37 @@ def test_keeping_a_max_missed_that_was_broken_is_reason_enough(write_site, tmp_p
     config = load_config(file).model_copy(update={"guard": False})
     recording = record(config, tmp_path / "day.npz", 6_000, Candidate("static"))
     retraining = Retraining(config, recording, seed=0)
-    decision = retraining.decide(Rule.STRICT, retraining.baselines.rules[Rule.STRICT])
+    decision = retraining.decide(retraining.baselines.rules[Rule.STRICT])
     assert (decision.accepted, "of c0's packets late or dropped" in decision.reason) == (True, True)
 
 
 def test_the_holdout_is_each_even_block_exactly_once(scenario, tmp_path):
-    numbered = np.arange(12_000, dtype=np.float32)
+    numbered = np.arange(12_000, dtype=np.float32) + 1e4
     file = record(scenario("paper"), tmp_path / "day.npz", 12_000, capacity=numbered)
     config = replaying(scenario("paper"), file)
-    trial = Trial.held_out(config, 64, 2_000, 0)
-    played = next(trial.batches(config)).draw(trial.slots).capacity.T.ravel()
+    trial = steady_trial(config, Horizon(0), 64, 2_000, 0, "even")
+    played = next(trial.batches(config))[0].draw(trial.slots).capacity.T.ravel() - 1e4
     assert played.tolist() == [slot for slot in range(12_000) if slot // 1_000 % 2 == 0]
+
+
+def test_an_outage_is_named_and_set_aside(run, write_site, tmp_path):
+    config, capacity = load_config(write_site(*UNEQUAL, link=SLOW)), np.full(12_000, 16, "f4")
+    capacity[3_050:7_000] = 0
+    capacity[5_000] = 1  # a probe that got through
+    file = record(config, tmp_path / "day.npz", 12_000, Candidate("static"), capacity=capacity)
+    status, out, _ = run("retrain", "--recording", file)
+    assert (status, "Accepted: " in out) == (0, True)
+    assert "An outage is set aside, from 30 s to 71 s into the recording." in out
+    whole = json.loads(run("evaluate", config.file, "--recording", file, "--json")[1])
+    assert whole["policies"][0]["classes"][0]["missed_fraction"] > 0.3
+
+
+@pytest.mark.parametrize(("working", "words"), [(0, "was down"), (900, "800 slots outside its")])
+def test_a_recording_that_is_all_outage_is_refused(run, write_site, tmp_path, working, words):
+    capacity = np.where(np.arange(5_000) < working, 20, 0).astype("f4")
+    file = record(load_config(write_site()), tmp_path / "day.npz", 5_000, capacity=capacity)
+    status, _, err = run("retrain", "--recording", file)
+    assert (status, words in err) == (1, True)
 
 
 def test_too_short_a_recording_is_refused(run, recorded):

@@ -35,7 +35,10 @@ def test_train_writes_the_policy_that_the_site_names_and_evaluate_runs_it(
     assert "100%" in err
     curves = tmp_path / "mine.curves.csv"
     assert sorted(tmp_path.iterdir()) == [curves, output, file]
-    assert [row["step"] for row in csv.DictReader(curves.open())][:3] == ["4", "8", "12"]
+    rows = list(csv.DictReader(curves.open()))
+    assert [row["step"] for row in rows][:3] == ["4", "8", "12"]
+    for key in "reward_value", "cost_value:c0", "reward_critic_loss", "cost_critic_loss":
+        assert len({float(row[key]) for row in rows}) == 3
     assert load_policy(load_config(file), str(output)).metadata.scores["seed"] == 5
     assert b"training/" not in output.read_bytes()
     assert str(tmp_path).encode() not in output.read_bytes()
@@ -45,7 +48,7 @@ def test_train_writes_the_policy_that_the_site_names_and_evaluate_runs_it(
 
 
 def test_the_site_that_init_writes_trains(run, write_site, tmp_path):
-    quick = write_site(imitation_steps=300).read_text().split("[training]")[1].split("[[")[0]
+    quick = write_site().read_text().split("[training]")[1].split("[[")[0]
     template = (Path(gateway.config.__file__).parent / "template.toml").read_text()
     (file := tmp_path / "site.toml").write_text(f"{template}\n[training]{quick}")
     status, out, _ = run("train", file, "-o", tmp_path / "mine.onnx")
@@ -132,6 +135,7 @@ def test_evaluate_reports_in_the_order_asked_without_the_extra():
         assert set(result["classes"][0]) >= {
             *("name", "received", "sent", "dropped", "queued", "violation_rate"),
             *("missed_fraction", "mean_delay_ms", "sent_per_slot", "dropped_per_slot"),
+            *("p99_delay_ms", "peak_backlog"),
         }
 
 

@@ -78,8 +78,7 @@ def test_the_policy_sees_the_estimate_which_follows_the_link_a_round_trip_late()
     seen = []
     for slots in 205, 150:
         simulator.run(Rule.STRICT, slots)
-        seen.append(simulator.demands()[0, -1])
-        assert simulator.consult(Rule.STRICT).sum() == pytest.approx(seen[-1], abs=1_200)
+        seen.append(simulator.cores["capacity"][0])
     assert seen == pytest.approx([0.945 * SLOT_BYTES, 0.945 * SLOT_BYTES / 4], rel=0.05)
 
 
@@ -135,9 +134,9 @@ def test_an_outage_is_missed_as_it_happens_and_then_the_link_is_down_until_it_an
     capacity = np.repeat([SLOT_BYTES, 0, SLOT_BYTES], [100, 500, 500])
     simulator = replayed(over(alarms(), BULK), capacity)
     assert simulator.run(Rule.STRICT, 300)["missed"][:, 0, 0].sum() > 100
-    assert simulator.demands()[0, -1] > 0
+    assert simulator.cores["capacity"][0] > 0
     assert simulator.run(Rule.STRICT, 290)["sent"][-100:].sum() == 0
-    assert simulator.demands()[0, -1] == 0
+    assert simulator.cores["capacity"][0] == 0
     after = simulator.run(Rule.STRICT, 500)[-100:, 0]
     assert after["missed"].sum() == 0
     assert 1_200 * after["sent"][:, 1].mean() > 0.7 * SLOT_BYTES

@@ -37,7 +37,7 @@ class LinearActor(Actor):
     """Stands in for a policy file. Its answer depends on every input."""
 
     def __init__(self, config):
-        self.inputs = INPUTS
+        self.inputs, self.rule = INPUTS, Rule.ACTOR
         self.metadata = SimpleNamespace(by_claim=False, beta=5.0, site=TrainedFor.of(config))
         self._matrix = np.random.default_rng(0).normal(0, 0.5, (len(INPUTS), 3)).astype(np.float32)
 

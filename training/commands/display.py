@@ -1,19 +1,24 @@
 """How progress and scores look."""
 
 import contextlib
+import shlex
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from gateway.config import Config
-from gateway.scheduler.report import ClassReport
 from gateway.system import terminal
 from gateway.system.terminal import percent
-from training.evaluation.acceptance import AS_GOOD, Baselines
-from training.evaluation.confidence import Bounds
+from training.evaluation.acceptance import Baselines, doubts
 from training.evaluation.scoring import Score
 from training.evaluation.trial import Trial
 from training.simulation.inputs import has_traces
+
+if TYPE_CHECKING:
+    from training.trainer import Trained
 
 _HEADINGS = [
     "policy",
@@ -25,6 +30,8 @@ _HEADINGS = [
     "at most",
     "budget",
     "delay ms",
+    "p99 ms",
+    "peak",
 ]
 _LOG_LINES = 10
 
@@ -71,39 +78,55 @@ def print_scores(config: Config, trial: Trial, scores: list[Score]) -> None:
     rows = []
     for score in scores:
         rows.append([score.name, "", f"{score.loss:.3f}"])
-        rows += [_class_row(*each) for each in zip(score.classes, score.bounds, strict=True)]
+        rows += [_class_row(score, index) for index in range(len(score.classes))]
     console = terminal.console()
     where = (
         ", on held-out blocks of each trace" if trial.part == "even" and has_traces(config) else ""
     )
-    console.print(f"{played} of {slots:,} slots{where}, guard {'on' if config.guard else 'off'}.\n")
+    start = f"after {trial.settle:,} to settle" if trial.settle else "from empty queues"
+    guard = "on" if config.guard else "off"
+    console.print(f"{played} of {slots:,} slots {start}{where}, guard {guard}.\n")
     console.print(terminal.table(_HEADINGS, rows, labels=2))
     console.print("\nloss: weighted packets lost a slot. at most: with 95% confidence.")
     console.print("missed: packets late or dropped. max: max_missed. !: over its limit.")
+    console.print("delay: the mean. peak: the longest backlog, in packets.")
 
 
-def verdict(baselines: Baselines, policy: Score, method: str) -> str:
+def verdict(baselines: Baselines, policy: Score, method: str, site: Path | None) -> str:
     """Whether a trained policy passes, and what it gains over the best rule that does."""
-    faults, rule = baselines.faults(policy), baselines.best_rule
-    lines = [f"The policy {'fails' if faults else 'passes'}, with loss {policy.loss:.3f}."]
-    lines += [f"  {each.reason}." for each in faults]
+    faults, unknown = baselines.faults(policy), list(doubts(policy, baselines.trial))
+    outcome = "fails" if faults else "breaks no budget" if unknown else "passes"
+    first = f"The policy {outcome}, with loss {policy.loss:.3f}."
     if method != "csac":
-        lines.append(f"CSAC found nothing better than a rule, so the policy is a copy of {method}.")
-    if rule is None:
-        return "\n".join([*lines, "No rule passes."])
-    best = baselines.rules[rule]
-    if faults or best.loss <= policy.loss * AS_GOOD:
-        lines.append(f"The rule {best.name} is as good or better, with loss {best.loss:.3f}.")
+        command = shlex.join(["csac-gateway", "swap", str(site or "CONFIG"), method])
+        first = f"Nothing beats the rule {method}; put it in service with `{command}`.\n{first}"
+        first += " It only names that rule."
+    elif baselines.best_rule is None:
+        first += " No rule passes."
+    elif (best := baselines.rules[baselines.best_rule]) and baselines.is_beaten_by(policy):
+        first += f" The best rule that passes is {best.name}, with loss {best.loss:.3f}."
     else:
-        lines.append(f"The best rule that passes is {best.name}, with loss {best.loss:.3f}.")
-    return "\n".join(lines)
+        first += f" The rule {best.name} is as good or better, with loss {best.loss:.3f}."
+    lines = [f"  {each.reason}." for each in faults] + [f"  But {each}." for each in unknown]
+    return "\n".join([first, *lines])
+
+
+def print_result(trained: "Trained", site: Path | None, *others: Score) -> None:
+    """The verdict, and then the scores that it rests on."""
+    baselines, learned = trained.baselines, trained.learned
+    print(verdict(baselines, trained.score, trained.method, site), end="\n\n")
+    if learned and trained.method != "csac":
+        learned = replace(learned, name=f"{learned.name} (not kept)")
+    scores = [*filter(None, [learned]), *others, *baselines.rules.values()]
+    print_scores(baselines.config, baselines.trial, scores)
 
 
 def _marked(figure: float, limit: float | None) -> str:
     return f"{'! ' if limit is not None and figure > limit else ''}{percent(figure)}"
 
 
-def _class_row(each: ClassReport, bounds: Bounds) -> list[str]:
+def _class_row(score: Score, index: int) -> list[str]:
+    each, bounds = score.classes[index], score.bounds[index]
     return [
         "",
         each.name,
@@ -113,5 +136,7 @@ def _class_row(each: ClassReport, bounds: Bounds) -> list[str]:
         _marked(each.violation_rate, each.budget),
         percent(bounds.upper if bounds.upper < 1 else None),
         percent(each.budget),
-        f"{each.mean_delay_ms:.1f}",
+        f"{each.mean_delay_ms:,.1f}",
+        f"{score.delay_ms(index, 0.99):,.0f}",
+        f"{score.peak_backlogs[index]:,}",
     ]

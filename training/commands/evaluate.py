@@ -41,14 +41,16 @@ def evaluate(
 ) -> None:
     """Run policies on the same simulated traffic, and compare them.
 
-    Traces are played from their start, as one run of EPISODES x SLOTS slots, and repeat. Without
-    those options, recorded traffic is played once.
+    By default they are scored in the steady state, or on recorded traffic played once. With
+    --episodes or --slots, runs start from empty queues, and a trace is played from its start as one
+    run of EPISODES x SLOTS slots.
     """
     from gateway.config import load_config
     from training.commands import display
     from training.evaluation import scoring
+    from training.evaluation.acceptance import doubts
     from training.evaluation.bursts import Burst
-    from training.evaluation.trial import Trial
+    from training.evaluation.steady import asked_for
     from training.simulation.inputs import describe_inputs, replaying, simulated
 
     config = load_config(file)
@@ -60,7 +62,7 @@ def evaluate(
         check_output(plot, file, *config.trace_files)
         require_extra("--plot", "matplotlib")
     policies = scoring.contenders(config, names or [], recording)
-    trial = Trial.asked_for(config, episodes, slots, seed)
+    trial = asked_for(config, episodes, slots, seed)
     scores: list[scoring.Score] = []
     bursts: list[Burst] = []
     with display.progress("evaluating", len(policies) * trial.episodes * trial.slots) as bar:
@@ -73,6 +75,7 @@ def evaluate(
         for policy in policies:
             bursts.append(Burst())
             scores.append(scoring.score(config, policy, trial, on_outcomes))
+    terminal.remark(doubts(scores[0], trial))
     if as_json:
         terminal.print_json({"policies": [scoring.as_json(each) for each in scores]})
     else:

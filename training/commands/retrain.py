@@ -64,7 +64,7 @@ def retrain(
         retraining = Retraining(config, recording, seed)
         if swap:
             _require_still_in_service(site, retraining)
-        candidate = _contest(retraining, output.stem if output else "retrained")
+        candidate = _contest(retraining, output.stem if output else "retrained", file)
     if candidate and output:
         write_atomically(output, candidate.content)
         print(f"Wrote {output}.")
@@ -76,22 +76,22 @@ def retrain(
         print("It was not kept: add -o FILE or --swap.")
 
 
-def _contest(retraining: "Retraining", name: str) -> "Actor | None":
+def _contest(retraining: "Retraining", name: str, site: Path | None) -> "Actor | None":
     """Train a candidate, and show how it does. Returns it only if it is accepted."""
     from training.commands import display
     from training.simulation.inputs import describe_inputs
+    from training.simulation.outages import describe_outages
 
-    baselines = retraining.baselines
-    inputs = describe_inputs(baselines.config)
+    config = retraining.baselines.config
+    inputs = describe_inputs(config) + describe_outages(config)
     if decision := retraining.foregone():
-        print(*inputs, f"Nothing better: {decision.reason}.", sep="\n")
+        print(f"Nothing better: {decision.reason}.", *inputs, sep="\n")
         return None
     terminal.remark([f"Learning from {retraining.recording.seconds:,.0f} s of history."])
     trained = train_with_progress(retraining.recipe, name)
-    decision = retraining.decide(trained.actor, trained.score)
-    scores = [trained.score, retraining.incumbent, *baselines.rules.values()]
-    display.print_scores(baselines.config, baselines.trial, scores)
-    print("", *inputs, "", display.verdict(baselines, trained.score, trained.method), sep="\n")
+    decision = retraining.decide(trained.score)
+    display.print_result(trained, site, retraining.incumbent)
+    print("", *inputs, "", sep="\n")
     print(f"{'Accepted' if decision.accepted else 'Nothing better'}: {decision.reason}.")
     return trained.actor if decision.accepted else None
 

@@ -1,5 +1,6 @@
 """What the commands have in common: arguments, optional packages, and a training run."""
 
+import itertools
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +12,8 @@ from gateway.errors import GatewayError
 if TYPE_CHECKING:
     from training.recipe import Recipe
     from training.trainer import Trained
+
+_STEPS_A_ROUND = 30  # of trimming, in the time that it takes
 
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same result.")]
 RecordingFile = Annotated[
@@ -34,10 +37,14 @@ def train_with_progress(recipe: "Recipe", name: str) -> "Trained":
     from training import trainer
     from training.commands import display
 
-    with display.progress("training", recipe.task.settings.steps, log=True) as bar:
+    settings, done = recipe.task.settings, itertools.count()
+    total = settings.steps + _STEPS_A_ROUND * settings.trim_rounds * recipe.task.shares_waiting
+    with display.progress("training", total, log=True) as bar:
 
         def on_step(best: trainer.Checkpoint | None) -> None:
+            amount = 1 if next(done) < settings.steps else _STEPS_A_ROUND
             state = ", not passing" if best and best.rank[0] else ""
-            bar.advance(1, f"best so far: loss {best.validation.loss:.2f}{state}" if best else "")
+            note = f"best so far: loss {best.validation.loss:.3f}{state}" if best else ""
+            bar.advance(amount, note)
 
         return trainer.train(recipe, name, on_step)

@@ -24,23 +24,20 @@ def train(
     from training.commands import display
     from training.recipe import make_recipe
     from training.simulation.inputs import describe_inputs
+    from training.simulation.outages import describe_outages
 
     config = load_config(file)
     check_output(output, file, *config.trace_files)
     require_extra("training", "torch", "onnx")
     recipe = make_recipe(config, seed)
-    terminal.remark(describe_inputs(recipe.task.config))
+    terminal.remark(describe_inputs(recipe.task.config) + describe_outages(recipe.task.config))
     trained = train_with_progress(recipe, output.stem)
     from training.curves import as_csv
 
     curves = output.with_name(f"{output.stem}.curves.csv")
     write_atomically(curves, as_csv(recipe.task, trained.curve))
-    baselines = trained.baselines
-    display.print_scores(
-        baselines.config, baselines.trial, [trained.score, *baselines.rules.values()]
-    )
-    print(f"\n{display.verdict(baselines, trained.score, trained.method)}")
-    if baselines.faults(trained.score):
+    display.print_result(trained, file)
+    if trained.baselines.faults(trained.score):
         raise GatewayError(f"the policy did not pass, so {output} was not written; see {curves}")
     write_atomically(output, trained.actor.content)
-    print(f"Wrote {output}, and its learning curves to {curves}.")
+    print(f"\nWrote {output}, and its learning curves to {curves}.")

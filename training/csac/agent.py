@@ -2,7 +2,7 @@
 
 import copy
 import math
-from operator import add
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,15 +15,23 @@ from training.environment.batch import Transitions
 from training.environment.task import Task
 
 
+class Estimates(NamedTuple):
+    """The critics on one batch: their mean values, and their losses (Eq. 16 and 18)."""
+
+    reward_value: float
+    cost_values: list[float]
+    reward_loss: float
+    cost_loss: float
+
+
 class Agent:
     """A learner for a task. `sample` holds states, which fix the scaling of its inputs."""
 
     def __init__(self, task: Task, sample: Floats, seed: int) -> None:
-        classes = len(task.config.classes)
         self._settings = settings = task.settings
-        self._entropy = settings.target_entropy * classes
+        self._entropy = settings.target_entropy * len(task.learned)
         self._generator = generator = torch.Generator().manual_seed(seed)
-        self.actor = GaussianActor(Standardiser(sample), classes, settings.width, generator)
+        self.actor = GaussianActor(Standardiser(sample), task, generator)
         self.critics = Critics(self.actor, task, generator)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
         # Learned as a logarithm, which keeps it above zero.
@@ -42,8 +50,8 @@ class Agent:
         return self._log_temperature.detach().exp()
 
     def set_learning_rate(self, rate: float) -> None:
-        for optimiser in (self._critic_optimiser, self._actor_optimiser):
-            optimiser.param_groups[0]["lr"] = rate
+        self._critic_optimiser.param_groups[0]["lr"] = rate
+        self._actor_optimiser.param_groups[0]["lr"] = rate * self._settings.actor_rate_share
 
     @torch.no_grad()
     def explore(self, states: Floats, steady: int) -> Floats:
@@ -55,12 +63,25 @@ class Agent:
 
     def update(self, batch: Transitions, multipliers: Rates) -> None:
         """Lines 15 to 19 of Algorithm 1."""
-        states, demands, actions, rewards, costs, *after = map(torch.from_numpy, batch)
-        targets = self._targets_for(rewards, costs, *after)
-        critic_losses = map(losses.critic_loss, self.critics(states, demands, actions), targets)
-        _descend(self._critic_optimiser, add(*critic_losses), self._critic_weights)
+        *_, reward_loss, cost_loss = self._assess(batch)
+        _descend(self._critic_optimiser, reward_loss + cost_loss, self._critic_weights)
+        states, demands = torch.from_numpy(batch.states), torch.from_numpy(batch.demands)
         self._update_actor(states, demands, torch.from_numpy(multipliers).float())
         self._track_critics()
+
+    @torch.no_grad()
+    def estimate(self, batch: Transitions) -> Estimates:
+        """It leaves the random numbers as they were, so that looking changes nothing."""
+        state = self._generator.get_state()
+        rewards, costs, *errors = self._assess(batch)
+        self._generator.set_state(state)
+        return Estimates(float(rewards.mean()), costs.mean(-1).tolist(), *map(float, errors))
+
+    def _assess(self, batch: Transitions) -> tuple[Tensor, ...]:
+        """The reward and cost values of a batch, and then the loss of each."""
+        states, demands, actions, rewards, costs, *after = map(torch.from_numpy, batch)
+        values = self.critics(states, demands, actions)
+        return *values, *map(losses.critic_loss, values, self._targets_for(rewards, costs, *after))
 
     @torch.no_grad()
     def _targets_for(

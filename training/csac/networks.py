@@ -7,11 +7,12 @@ import torch
 from torch import Generator, Tensor, nn
 
 from gateway.core.records import Floats
+from training.csac import allocation
 from training.environment.task import Task
 
 TWINS = 2  # the reward critics, which come first in the stack
 
-_LOG_STD_RANGE = (-5.0, 1.0)
+_LOG_STD_RANGE, _FIRST_LOG_STD = (-5.0, 1.0), -1.0
 _LEAST_SPREAD = 0.05  # so that an input which barely moved in the warm-up is not blown up
 
 
@@ -57,20 +58,26 @@ class Stack(nn.Module):
 
 
 class GaussianActor(nn.Module):
-    """Eq. 9: a Gaussian for each class, squashed by tanh."""
+    """Eq. 9: a Gaussian for each number that is learned, squashed by tanh."""
 
-    def __init__(
-        self, standardiser: Standardiser, classes: int, width: int, generator: Generator
-    ) -> None:
+    def __init__(self, standardiser: Standardiser, task: Task, generator: Generator) -> None:
         super().__init__()
-        self.standardiser = standardiser
-        self.classes = classes
-        # The outputs are every class's mean, then every class's log standard deviation.
-        self.body = Stack(1, [len(standardiser.centre), width, width, 2 * classes], generator)
+        self.standardiser, self.numbers = standardiser, len(task.learned)
+        # The outputs are every number's mean, then every number's log standard deviation.
+        width = task.settings.width
+        self.body = Stack(1, [len(task.inputs), width, width, 2 * self.numbers], generator)
+        if task.shares_waiting:  # start from the rule that an action of zeros is
+            weight, bias = (each.detach() for each in self.body.layers[-1])
+            weight.zero_()
+            bias[..., : self.numbers], bias[..., self.numbers :] = 0, _FIRST_LOG_STD
 
     def forward(self, states: Tensor) -> Tensor:
         """The deterministic action, which is what an exported policy gives."""
-        return torch.tanh(self._outputs(states)[:, : self.classes])
+        return torch.tanh(self.means(states))
+
+    def means(self, states: Tensor) -> Tensor:
+        """That, before it is squashed."""
+        return self._outputs(states)[:, : self.numbers]
 
     def sample(self, states: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
         """An action for each state, and its log density."""
@@ -92,42 +99,44 @@ def squash(means: Tensor, log_stds: Tensor, noise: Tensor) -> tuple[Tensor, Tens
     return raw.tanh(), (gaussian - slope).sum(-1)
 
 
-def allocate(demands: Tensor, actions: Tensor, beta: float, by_claim: bool) -> Tensor:
-    """What each class would be sent if units could be split: Eq. 10-12, but differentiable.
-
-    Each gets its weight times one level, or its backlog if that is less. Supposing that the classes
-    which fill first are full gives a level that is never too high, so the true one is the highest.
-    """
-    waiting, capacity = demands[:, :-1], demands[:, -1:]
-    weights = (beta * actions).exp()
-    weights = weights * (torch.minimum(waiting, capacity) if by_claim else waiting.sign()) + 1e-9
-    order = (waiting / weights.detach()).argsort(-1, descending=True)
-    spare = capacity - waiting.sum(-1, keepdim=True) + waiting.gather(-1, order).cumsum(-1)
-    level = (spare / weights.gather(-1, order).cumsum(-1)).amax(-1, keepdim=True)
-    return torch.minimum(waiting, level * weights)
-
-
 class Critics(nn.Module):
-    """The twin reward critics, and a cost critic for each budget."""
+    """The twin reward critics, and a cost critic with an output for each constraint."""
 
     def __init__(self, actor: GaussianActor, task: Task, generator: Generator) -> None:
         super().__init__()
-        self.standardiser = actor.standardiser
-        self._settings, self._scales = task.settings, torch.from_numpy(task.unit_scales)
-        views = 2 if task.settings.critic_sees == "allocation" else 1
-        inputs, width = len(task.inputs) + views * actor.classes, task.settings.width
-        self.body = Stack(TWINS + len(task.budgeted), [inputs, width, width, 1], generator)
+        self.standardiser, self._task = actor.standardiser, task
+        self._scales = torch.from_numpy(task.unit_scales)
+        self._usual = torch.from_numpy(task.mean_units).clamp(min=1)
+        self._fixed = torch.from_numpy(task.fixed).nan_to_num()
+        self._places = torch.eye(len(task.fixed))[task.learned]
+        sees_action = task.settings.critic_sees == "action"
+        view = len(task.learned) if sees_action else 3 * len(task.config.classes)
+        width, self._costs = task.settings.width, len(task.constraints)
+        sizes = [len(task.inputs) + view, width, width, max(1, self._costs)]
+        self.body = Stack(TWINS + bool(self._costs), sizes, generator)
 
     def forward(self, states: Tensor, demands: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """Reward values and cost values, each by critic and then by row of the batch."""
+        """Reward values by twin, and cost values by constraint; then by row of the batch."""
         inputs = torch.cat([self.standardiser(states), *self._view(demands, actions)], -1)
-        values = self.body(inputs).squeeze(-1)
-        return values[:TWINS], values[TWINS:]
+        values = self.body(inputs)
+        return values[:TWINS, :, 0], values[-1, :, : self._costs].T
 
     def _view(self, demands: Tensor, actions: Tensor) -> list[Tensor]:
-        """The action, or what it leaves in each queue, so no critic has to learn the mapper."""
-        if self._settings.critic_sees == "action":
+        """The action, or what it leaves in each queue, so no critic has to learn the mapper.
+
+        That is shown three ways: against the buffer, close to overflowing, and as packets due.
+        """
+        settings = self._task.settings
+        if settings.critic_sees == "action":
             return [actions]
-        waiting = demands[:, :-1]
-        left = waiting - allocate(demands, actions, self._settings.beta, self._settings.by_claim)
-        return [left * (2 / waiting.clamp(min=1)), (left * (4 / self._scales)).clamp(max=8)]
+        if self._task.shares_waiting:
+            whole = torch.addmm(self._fixed, actions, self._places)
+            left = allocation.after_waiting(demands, whole, settings.beta)
+        else:
+            left = allocation.after_sending(demands, actions, settings.beta, settings.by_claim)
+        near = 0.25 * self._usual + 0.05 * self._scales
+        return [
+            (left * (4 / self._scales)).clamp(max=8) - 2,
+            ((left - (self._scales - self._usual)) / near + 1.5).clamp(0, 8),
+            ((left - demands[:, 0] + demands[:, 1]) * (2 / self._usual)).clamp(0, 8),
+        ]

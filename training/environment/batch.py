@@ -4,17 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gateway.core.records import Floats, Records
+from gateway.core import calls
+from gateway.core.records import NEVER, Floats, Records, Rule
 from training.environment.task import Task
 from training.simulation.conditions import Conditions
-from training.simulation.simulator import Simulator
+from training.simulation.simulator import Simulator, Supply
+
+_SETTLE_STRETCH = 100
 
 
 class Transitions(NamedTuple):
     """Experience, a row for each slot. There is no `done`: episodes are only cut (Remark 1)."""
 
     states: Floats
-    demands: Floats  # see `Simulator.demands`
+    demands: Floats  # see `core.waiting.describe`
     actions: Floats
     rewards: Floats
     costs: Floats
@@ -22,11 +25,24 @@ class Transitions(NamedTuple):
     next_demands: Floats
 
 
+def settled(task: Task, conditions: Supply) -> Simulator:
+    """Runs whose queues have had time to build, and whose guard has all the credit it can hold."""
+    simulator = Simulator(task.config, conditions)
+    for _ in range(task.settle_slots // _SETTLE_STRETCH):
+        simulator.run(Rule.HEADROOM, _SETTLE_STRETCH)
+    queues = simulator.cores["queues"]
+    queues["credit"] = queues["missed_credit"] = NEVER
+    return simulator
+
+
 class Environments:
-    """`count` independent runs of a task, whose episodes start together from empty queues.
+    """`count` independent runs of a task, whose episodes start together.
 
     The first `count // 2`, the `steady` ones, have the stated load. In the others, each class's is
     off by up to `load_spread`, since nobody knows their traffic exactly.
+
+    The guard acts as it will in service. A slot in which it has to rescue packets that are due
+    counts as a violation, so a policy learns what the guard costs, and not to lean on it.
     """
 
     def __init__(self, task: Task, count: int, seed: int) -> None:
@@ -45,14 +61,20 @@ class Environments:
 
     def reset(self) -> None:
         self._conditions.scatter()
-        self.simulator = Simulator(self._task.config, self._conditions)
+        self.simulator = settled(self._task, self._conditions)
         self._slots = 0
         self._look()
 
     def step(self, actions: Floats) -> tuple[Transitions, Records]:
         """Play one slot. Also returns the simulator's outcomes, by run and class."""
         task, before = self._task, (self.states, self.demands)
-        outcomes = self.simulator.step(actions, task.settings.beta, task.settings.by_claim)
+        whole = np.tile(task.fixed, (len(actions), 1))
+        whole[:, task.learned] = actions
+        queues = self.simulator.cores["queues"][:, : len(task.config.classes)]
+        at_risk = queues["low"] & (queues["due"] > 0)
+        interventions = queues["totals"]["interventions"].copy()
+        outcomes = self.simulator.step(whole, task.settings.beta, task.settings.by_claim)
+        outcomes["violation"] |= at_risk & (queues["totals"]["interventions"] > interventions)
         self._slots += 1
         self._look()
         rewards, costs = task.reward(outcomes), task.costs(outcomes)
@@ -60,4 +82,6 @@ class Environments:
 
     def _look(self) -> None:
         self.states = self.simulator.observe(self._task.inputs)
-        self.demands = self.simulator.demands()
+        cores, classes = self.simulator.cores, len(self._task.config.classes)
+        self.demands = np.empty((len(cores), 4, classes), np.float32)
+        calls.describe(cores, self.demands)

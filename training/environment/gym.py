@@ -15,16 +15,20 @@ from training.settings import read_settings
 
 
 class GatewayEnv(gymnasium.Env[Floats, Floats]):
-    """One simulated gateway. A step is a slot, and an action is Eq. 9's, squashed to [-1, 1].
+    """One simulated gateway. A step is a slot, and an action is Eq. 9's, squashed to [-1, 1],
+    unless the site's `[training]` table names another `action`.
 
     `info` holds `costs` and `active`, with an entry for each budgeted class; `cost`, the sum of
     `costs`; and `lost`, the packets that each class lost. Episodes are truncated, never terminated.
     """
 
     def __init__(self, config: Config) -> None:
+        defaults = {"action": "sending", "episode_slots": 1_000}
+        if config.training.get("preset", "default") == "default":
+            config = config.model_copy(update={"training": defaults | config.training})
         self.task = Task(config, read_settings(config))
         self.observation_space = Box(0, 1, (len(self.task.inputs),), np.float32)
-        self.action_space = Box(-1, 1, (len(config.classes),), np.float32)
+        self.action_space = Box(-1, 1, (len(self.task.learned),), np.float32)
         self._batch: Environments | None = None
 
     def reset(
@@ -38,9 +42,12 @@ class GatewayEnv(gymnasium.Env[Floats, Floats]):
         if self._batch is None:
             raise ResetNeeded("call reset() before step()")
         played, outcomes = self._batch.step(np.asarray(action, np.float32)[None])
+        owners = [each.owner for each in self.task.constraints]
+        costs = np.zeros(outcomes.shape[1], np.float32)
+        np.add.at(costs, owners, played.costs[0])
         info = {
             "cost": float(played.costs.sum()),
-            "costs": played.costs[0],
+            "costs": costs[self.task.budgeted],
             "active": outcomes["active"][0, self.task.budgeted],
             "lost": outcomes["lost"][0].copy(),
         }

@@ -1,41 +1,65 @@
 """What a learner sees and is judged by: state, reward and costs, all scaled to the site."""
 
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from gateway.config import ClassConfig, Config
 from gateway.core.records import Floats, Records
 from gateway.links.models import capacity_model
-from gateway.policy.metadata import FeatureName, Metadata, Series, TrainedFor, layout
+from gateway.policy.metadata import FeatureName, Metadata, Series, layout
 from gateway.traces.arrivals import Profile, profiles, require_traffic
 from training.settings import Settings
 from training.simulation.inputs import simulated
 
+_MOST_MISSED_SLOTS = 4
+
+
+class Constraint(NamedTuple):
+    """One figure that a class is promised."""
+
+    owner: int  # the class
+    counts: Literal["violation", "missed"]
+    limit: float
+
 
 class Task:
-    """A site's learning problem. Its guard is off, so that a policy cannot learn to lean on it."""
+    """A site's learning problem. Episodes begin with `settle_slots` under a rule."""
 
-    def __init__(self, config: Config, settings: Settings) -> None:
+    def __init__(
+        self, config: Config, settings: Settings, settle_slots: int = 0, rare: Sequence[int] = ()
+    ) -> None:
+        """Classes that are too `rare` to be judged are always sent whole."""
         require_traffic(config, every_class=True)
-        self.config = simulated(config, guard=False)
-        self.settings = settings
+        self.shares_waiting = settings.action == "waiting"
+        self.config = simulated(config, guard=self.shares_waiting)
+        self.settings, self.settle_slots = settings, settle_slots
         self._profiles = profiles(config)
         state = [
             Series(feature=feature, window=settings.window, scales=self._scales(feature))
             for feature in settings.features
         ]
-        self.metadata = Metadata(
-            state=state, beta=settings.beta, by_claim=settings.by_claim, site=TrainedFor.of(config)
+        self.metadata = Metadata.of(
+            config, state, settings.beta, by_claim=settings.by_claim, action=settings.action
         )
         self.inputs = layout(state)
         classes = config.classes
         budgeted = [index for index, each in enumerate(classes) if each.allowed_missed is not None]
         self.budgeted = budgeted if settings.multiplier_update != "never" else []
-        promised = [classes[index] for index in self.budgeted]
-        # A class that has only `max_missed` may have any violation rate.
-        self.budgets = np.array([np.inf if c.budget is None else c.budget for c in promised], float)
-        self.max_missed = np.array([each.allowed_missed for each in promised], float)
+        self.constraints = [each for index in self.budgeted for each in self._promises(index)]
+        # An action, with NaN for each number that is learned.
+        self.fixed = np.full(len(classes), np.nan, np.float32)
+        if self.shares_waiting:
+            graces = np.ones_like(self.fixed)
+            graces[budgeted], graces[list(rare)] = np.nan, -1
+            self.fixed = np.concatenate([self.fixed, graces])
+        self.learned = np.flatnonzero(np.isnan(self.fixed))
         self.unit_scales = np.array(self._scales("units"), np.float32)
+        self.mean_units = np.array(
+            [each.mean * _packet_units(config, each) for each in self._profiles], np.float32
+        )
         self._weights = np.array([each.weight for each in classes])
         self._offered = np.array([each.mean for each in self._profiles])
 
@@ -46,14 +70,23 @@ class Task:
         return np.asarray(self.settings.reward_scale * rewards, np.float32)
 
     def costs(self, outcomes: Records) -> Floats:
-        """For each run and budgeted class: Eq. 6, and a charge for the packets that it hides.
+        """For each run and constraint: Eq. 6, or the packets missed over a mean slot's."""
+        costs = np.empty((len(outcomes), len(self.constraints)), np.float32)
+        for column, (owner, counts, _) in enumerate(self.constraints):
+            cost = outcomes[counts][:, owner]
+            if counts == "missed":
+                cost = np.minimum(cost / max(self._offered[owner], 1), _MOST_MISSED_SLOTS)
+                if self.config.classes[owner].budget is not None:
+                    cost *= self.settings.missed_cost
+            costs[:, column] = cost
+        return costs
 
-        A class that has only `max_missed` pays for its missed packets alone.
-        """
-        outcomes, offered = outcomes[:, self.budgeted], self._offered[self.budgeted]
-        missed = np.minimum(outcomes["missed"] / np.maximum(offered, 1), 4)
-        both = outcomes["violation"] + self.settings.missed_cost * missed
-        return np.asarray(np.where(np.isfinite(self.budgets), both, missed), np.float32)
+    def _promises(self, index: int) -> Iterator[Constraint]:
+        each = self.config.classes[index]
+        if each.budget is not None:
+            yield Constraint(index, "violation", each.budget)
+        if each.budget is None or self.settings.missed_cost:
+            yield Constraint(index, "missed", each.allowed_missed or 0.0)
 
     def _minus_loss(self, outcomes: Records) -> NDArray[np.float64]:
         """Sent = arrived - lost - queue growth. So in the long run this ranks policies as
@@ -83,17 +116,20 @@ class Task:
         most_backlog = min(
             each.buffer_packets,
             each.buffer_bytes / max(1, size),
-            most_arrivals * self.settings.episode_slots,
+            most_arrivals * (self.settle_slots + self.settings.episode_slots),
         )
         match feature:
             case "backlog" | "due":
                 return most_backlog
-            case "units" if config.link.counts_bytes:
-                return most_backlog * max(1, size + config.link.overhead_bytes)
             case "units":
-                return most_backlog
+                return most_backlog * _packet_units(config, profile)
             case "age":
                 return 2 * (each.deadline_ms or self.settings.episode_slots * config.slot_ms)
             case "arrivals":
                 return float(most_arrivals)
         return 1.0  # a violation is 0 or 1
+
+
+def _packet_units(config: Config, profile: Profile) -> float:
+    link = config.link
+    return max(1, profile.packet_bytes + link.overhead_bytes) if link.counts_bytes else 1

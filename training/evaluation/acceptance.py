@@ -8,11 +8,12 @@ from gateway.core.records import Rule
 from gateway.errors import GatewayError
 from gateway.policy.loading import Policy
 from gateway.system.terminal import percent
-from training.evaluation.confidence import least_mean
+from training.evaluation.confidence import least_mean, packets_needed, slots_needed
 from training.evaluation.scoring import EVERY_RULE, Score, score
 from training.evaluation.trial import Trial
 
-AS_GOOD = 1.05  # losses within this ratio are called equal
+AS_GOOD = 1.02  # losses within this ratio are called equal
+_LEAST_GROWTH = 0.001
 
 
 @dataclass(frozen=True)
@@ -27,43 +28,77 @@ class Baselines:
     def __init__(self, config: Config, trial: Trial) -> None:
         self.config, self.trial = config, trial
         self.rules = {rule: self.score(rule) for rule in EVERY_RULE}
+        passing = {rule: each.loss for rule, each in self.rules.items() if not self.faults(each)}
+        # The one with the least loss, of those that pass. `strict` is safest, so it wins a tie.
+        self.best_rule = min(
+            passing,
+            key=lambda rule: (passing[rule] + 1e-12) / (AS_GOOD if rule == Rule.STRICT else 1),
+            default=None,
+        )
 
     def score(self, policy: Policy) -> Score:
         return score(self.config, policy, self.trial)
 
-    def faults(self, result: Score, share: float = 1.0) -> list[Fault]:
-        """Why a score does not pass, if it is held to `share` of each budget."""
-        return list(self._faults(result, share))
+    def faults(self, result: Score) -> list[Fault]:
+        return faults(result, self.trial)
 
-    @property
-    def best_rule(self) -> Rule | None:
-        """The one with the least loss, of those that pass. `strict` wins a tie."""
-        passing = [rule for rule, result in self.rules.items() if not self.faults(result)]
-        return min(
-            passing, key=lambda rule: (self.rules[rule].loss, rule != Rule.STRICT), default=None
-        )
+    def is_beaten_by(self, result: Score) -> bool:
+        """Whether a score passes, and clearly loses less than any rule that does."""
+        if self.faults(result) or self.best_rule is None:
+            return not self.faults(result)
+        best = self.rules[self.best_rule]
+        return best.loss > AS_GOOD * result.loss and least_mean(best.losses - result.losses) > 0
 
-    def _faults(self, result: Score, share: float) -> Iterator[Fault]:
-        for each, bounds in zip(result.classes, result.bounds, strict=True):
-            # No trial can bound a rate at zero, so one without a single violation has to do.
-            if (
-                each.budget is not None
-                and each.violation_slots
-                and bounds.upper > share * each.budget
-            ):
-                yield Fault(
-                    f"{each.name}'s violation rate is {percent(each.violation_rate)}, and may be "
-                    f"{percent(bounds.upper)}, against a budget of {percent(each.budget)}",
-                    bounds.upper - share * each.budget,
-                )
-            if each.max_missed is not None and each.missed_fraction > (
-                allowed := share * each.max_missed
-            ):
-                yield Fault(
-                    f"{percent(each.missed_fraction)} of {each.name}'s packets are late or "
-                    f"dropped, where {percent(allowed)} is allowed",
-                    each.missed_fraction - allowed,
-                )
+
+def faults(result: Score, trial: Trial, share: float = 1.0) -> list[Fault]:
+    """Why a score does not pass, if it is held to `share` of each budget."""
+    found = []
+    for index, each in enumerate(result.classes):
+        rate, upper = each.violation_rate, result.bounds[index].upper
+        # With too few slots for any bound to fit, only the rate itself can be held against it.
+        figure = rate if _has_too_few_slots(result, index) or not rate else upper
+        if each.budget is not None and figure > share * each.budget:
+            reason = (
+                f"{each.name}'s violation rate is {percent(rate)}, and may be {percent(upper)}, "
+                f"against a budget of {percent(each.budget)}"
+            )
+            found.append(Fault(reason, figure - share * each.budget))
+        if each.max_missed is None:
+            continue
+        allowed, growth = share * each.max_missed, result.growth[index] / max(1, each.received)
+        if each.missed_fraction > allowed:
+            reason = (
+                f"{percent(each.missed_fraction)} of {each.name}'s packets are late or dropped, "
+                f"where {percent(allowed)} is allowed"
+            )
+            found.append(Fault(reason, each.missed_fraction - allowed))
+        elif trial.shortfall and growth > max(allowed, _LEAST_GROWTH):
+            reason = f"{percent(growth)} of {each.name}'s packets only add to its backlog"
+            found.append(Fault(reason, growth - allowed))
+    return found
+
+
+def doubts(result: Score, trial: Trial) -> Iterator[str]:
+    """What a trial was too short to show. Nothing can show a limit of zero."""
+    if trial.shortfall:
+        yield f"{trial.shortfall}, so losses and delays may yet be worse"
+    for index, each in enumerate(result.classes):
+        upper, packets = result.bounds[index].upper, each.received / result.playings
+        if each.budget and _has_too_few_slots(result, index) and upper > each.budget:
+            yield (
+                f"{each.name} is too rare to judge: in {each.active_slots / result.playings:,.0f} "
+                f"active slots, its violation rate could be anything up to {percent(upper)}"
+            )
+        elif each.max_missed and packets < packets_needed(each.max_missed):
+            yield (
+                f"{each.name} is too rare to judge: it had {packets:,.0f} packets, where its "
+                f"max_missed takes {packets_needed(each.max_missed):,.0f}"
+            )
+
+
+def _has_too_few_slots(result: Score, index: int) -> bool:
+    each = result.classes[index]
+    return each.active_slots / result.playings < slots_needed(each.budget)
 
 
 def clearly_over_budget(result: Score, index: int) -> bool:

@@ -5,14 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.core.records import Ints
-
 Rates = NDArray[np.float64]
 
 _Z = 1.645  # one-sided 95%
 _ENOUGH_RUNS = 8  # with violations, for their spread to say how correlated slots are
 _ASSUMED_CLUSTER = 10  # violations at a time, until then
 _LEAST_SAMPLES = 4
+_CLUSTERS_NEEDED = 5
 
 
 class Bounds(NamedTuple):
@@ -22,31 +21,31 @@ class Bounds(NamedTuple):
     upper: float
 
 
-class Spread:
-    """Sums over independent runs, by class. Slots within a run may be correlated in any way."""
+def slots_needed(budget: float | None) -> float:
+    """The active slots that it takes to bound a violation rate within `budget`, if none is seen."""
+    return 0 if budget is None else _CLUSTERS_NEEDED * _per_cluster(budget)
 
-    def __init__(self, classes: int) -> None:
-        self._runs = 0
-        self._sums = np.zeros((6, classes))
 
-    def add(self, violations: Ints, active: Ints) -> None:
-        """Take in counts by run and class."""
-        bad, slots = violations.astype(float), active.astype(float)
-        self._runs += len(bad)
-        self._sums += np.sum([bad, slots, bad * bad, bad * slots, slots * slots, bad > 0], axis=1)
+def packets_needed(max_missed: float | None) -> float:
+    """The packets in which a class would miss a cluster, if it were just at its limit."""
+    return 0 if max_missed is None else _per_cluster(max_missed)
 
-    def bounds(self) -> list[Bounds]:
-        """Wilson's interval, for as many independent slots as would show the same variance."""
-        if self._runs < 2:
-            return [Bounds(0.0, 1.0)] * self._sums.shape[1]
-        bad, slots, bad_bad, bad_slots, slots_slots, touched = self._sums
-        rate, freedom = bad / np.maximum(slots, 1), self._runs - 1
-        variance = (bad_bad - 2 * rate * bad_slots + rate**2 * slots_slots) * self._runs / freedom
-        cluster = variance / np.maximum(bad * (1 - rate), 1e-9)
-        least = np.where(touched < _ENOUGH_RUNS, _ASSUMED_CLUSTER, 1)
-        count = np.maximum(slots / np.maximum(cluster, least), 1e-9)
-        lower, upper = (_wilson(rate, count, side * _student(freedom)) for side in (-1, 1))
-        return [Bounds(*each) for each in zip(lower.tolist(), upper.tolist(), strict=True)]
+
+def rate_bounds(violations: Rates, active: Rates) -> list[Bounds]:
+    """From counts by independent sample and class. Slots within one may be correlated in any way.
+
+    It is Wilson's interval, for as many independent slots as would show the same variance.
+    """
+    if (freedom := len(active) - 1) < 1:
+        return [Bounds(0.0, 1.0)] * active.shape[1]
+    bad, slots = violations.sum(0), active.sum(0)
+    rate = bad / np.maximum(slots, 1)
+    variance = np.square(violations - rate * active).sum(0) * len(active) / freedom
+    cluster = variance / np.maximum(bad * (1 - rate), 1e-9)
+    least = np.where(np.count_nonzero(violations, 0) < _ENOUGH_RUNS, _ASSUMED_CLUSTER, 1)
+    count = np.maximum(slots / np.maximum(cluster, least), 1e-9)
+    lower, upper = (_wilson(rate, count, side * _student(freedom)) for side in (-1, 1))
+    return [Bounds(*each) for each in zip(lower.tolist(), upper.tolist(), strict=True)]
 
 
 def least_mean(samples: NDArray[np.floating]) -> float:
@@ -55,6 +54,10 @@ def least_mean(samples: NDArray[np.floating]) -> float:
         return -np.inf
     error = samples.std(ddof=1) / len(samples) ** 0.5
     return float(samples.mean() - _student(len(samples) - 1) * error)
+
+
+def _per_cluster(rate: float) -> float:
+    return _ASSUMED_CLUSTER / rate if rate else np.inf
 
 
 def _student(freedom: int) -> float:

@@ -1,43 +1,53 @@
 """Runs a policy through a trial, and adds up what happened."""
 
-import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gateway.config import Config
-from gateway.core.records import CORE, TOTALS, Ints, Records, Rule
+from gateway.core.records import CORE, DELAY_EDGES_NS, TOTALS, Ints, Records, Rule
 from gateway.policy.loading import Policy, load_policy, policy_name, prepare
 from gateway.scheduler.report import ClassReport, summarise
 from gateway.traces.recording import read_recording
-from training.evaluation.confidence import Bounds, Spread
-from training.evaluation.trial import Trial
+from training.evaluation.confidence import Bounds, Rates, rate_bounds
+from training.evaluation.trial import STRETCH_SLOTS, Trial
+from training.simulation.conditions import Conditions
 from training.simulation.simulator import Simulator
 
 EVERY_RULE: list[Rule] = [rule for rule in Rule if rule != Rule.ACTOR]
 
-_STRETCH_SLOTS = 200  # outcomes are held for no longer than this
-_ENOUGH_SAMPLES = 16
-_LEAST_SAMPLE_SLOTS = 200
+# Packets and violations in the guard's accounts as a run starts to settle. From nothing, a rare
+# class would be served first for longer than a run lasts, which it is not in the long run.
+_FIRST_CREDIT = 1.5
 
 
 @dataclass(frozen=True)
 class Score:
-    """How one policy did. `loss` is weighted packets lost a slot."""
+    """How one policy did. `loss` is weighted packets lost a slot. Lists are by class."""
 
     name: str
     loss: float
     classes: list[ClassReport]
-    bounds: list[Bounds]  # on each class's violation rate
-    delay_counts: list[list[int]]  # of each class's packets, in the core's histogram
+    bounds: list[Bounds]  # on the violation rate
+    delay_counts: list[list[int]]  # of packets, in the core's histogram
+    peak_backlogs: list[int]
+    growth: list[int]  # of the backlog, while it was counted
+    playings: float  # of the same stretch of a trace
     # By sample, so that two policies can be compared on the same stretches of traffic.
-    losses: NDArray[np.float64] = field(compare=False)  # weighted packets
-    misses: Ints = field(compare=False)  # each class's missed packets
-    receipts: Ints = field(compare=False)  # and its received ones
+    losses: Rates = field(compare=False)  # weighted packets
+    misses: Rates = field(compare=False)  # each class's missed packets
+    receipts: Rates = field(compare=False)  # and its received ones
+
+    def delay_ms(self, index: int, share: float) -> float:
+        """The delay that `share` of a class's packets were within, as Prometheus estimates it."""
+        counts = np.cumsum([0, *self.delay_counts[index]])
+        bucket = max(1, int(np.searchsorted(counts, share * counts[-1])))
+        edges_ms = np.array([0, *DELAY_EDGES_NS[:-1], DELAY_EDGES_NS[-2]]) / 1e6
+        part = (share * counts[-1] - counts[bucket - 1]) / max(1, np.diff(counts)[bucket - 1])
+        return float(edges_ms[bucket - 1] + part * np.diff(edges_ms)[bucket - 1])
 
 
 def contenders(config: Config, names: list[str], recording: Path | None = None) -> list[Policy]:
@@ -55,55 +65,76 @@ def score(
     on_outcomes: Callable[[Records], object] = lambda outcomes: None,
 ) -> Score:
     """Simulate `config` as it is, guard and all. `on_outcomes` is shown each stretch of slots."""
-    total, (runs, slots) = np.zeros(1, CORE), trial.shape(config)
-    spread, losses, misses, receipts = Spread(len(config.classes)), [], [], []
-    weights = [each.weight for each in config.classes]
-    for conditions in trial.batches(config):
-        simulator = Simulator(config, conditions)
-        before = _counts(simulator)
-        for length in _sample_lengths(runs, slots):
-            for done in range(0, length, _STRETCH_SLOTS):
-                on_outcomes(simulator.run(policy, min(_STRETCH_SLOTS, length - done)))
-            violations, active, lost, missed, received = (now := _counts(simulator)) - before
-            spread.add(violations, active)
-            losses.append(lost @ weights)
-            misses.append(missed)
-            receipts.append(received)
-            before = now
-        _add(total, simulator.cores, slots)
-    classes = summarise(config, total)
-    loss = sum(each.loss for each in classes)
-    delays = total["queues"]["totals"]["delays"][0, : len(classes)].tolist()
-    samples = np.concatenate(losses), np.concatenate(misses), np.concatenate(receipts)
-    return Score(policy_name(policy), loss, classes, spread.bounds(), delays, *samples)
+    total, (_, slots), sampling = np.zeros(1, CORE), trial.shape(config), trial.sampling(config)
+    classes = len(config.classes)
+    samples, (peaks, growth) = np.zeros((sampling.samples, 5, classes)), np.zeros((2, classes), int)
+    for conditions, places in trial.batches(config):
+        simulator = _settled(config, policy, conditions, trial.settle)
+        queues = simulator.cores["queues"][:, :classes]
+        start, before = simulator.cores.copy(), _counts(queues)
+        for done in range(0, slots, STRETCH_SLOTS):
+            on_outcomes(outcomes := simulator.run(policy, min(STRETCH_SLOTS, slots - done)))
+            np.add.at(samples, sampling.of(places + done), (now := _counts(queues)) - before)
+            before, peaks = now, np.maximum(peaks, outcomes["backlog"].max((0, 1)))
+        growth += (queues["packets"] - start["queues"]["packets"][:, :classes]).sum(0)
+        _add(total, start, simulator.cores, slots)
+    violations, active, lost, missed, received = samples.swapaxes(0, 1) / sampling.playings
+    reports, queues = summarise(config, total), total["queues"][0, :classes]
+    return Score(
+        name=policy_name(policy),
+        loss=sum(each.loss for each in reports),
+        classes=reports,
+        bounds=rate_bounds(violations, active),
+        delay_counts=queues["totals"]["deliveries" if queues["confirms"][0] else "delays"].tolist(),
+        peak_backlogs=peaks.tolist(),
+        growth=growth.tolist(),
+        playings=sampling.playings,
+        losses=lost @ [each.weight for each in config.classes],
+        misses=missed,
+        receipts=received,
+    )
 
 
 def as_json(result: Score) -> dict[str, Any]:
     classes = [
-        asdict(each) | {"violation_rate_upper": bounds.upper}
-        for each, bounds in zip(result.classes, result.bounds, strict=True)
+        asdict(each)
+        | {
+            "violation_rate_upper": result.bounds[index].upper,
+            "p99_delay_ms": result.delay_ms(index, 0.99),
+            "peak_backlog": result.peak_backlogs[index],
+        }
+        for index, each in enumerate(result.classes)
     ]
     return {"name": result.name, "loss": result.loss, "classes": classes}
 
 
-def _sample_lengths(runs: int, slots: int) -> list[int]:
-    """Each run is a sample. Too few are cut into long stretches, which are nearly independent."""
-    count = max(1, min(math.ceil(_ENOUGH_SAMPLES / runs), slots // _LEAST_SAMPLE_SLOTS))
-    return [(slots + index) // count for index in range(count)]
+def _settled(config: Config, policy: Policy, conditions: Conditions, slots: int) -> Simulator:
+    simulator = Simulator(config, conditions)
+    if slots:
+        queues = simulator.cores["queues"]
+        queues["credit"] = queues["missed_credit"] = _FIRST_CREDIT
+    for done in range(0, slots, STRETCH_SLOTS):
+        simulator.run(policy, min(STRETCH_SLOTS, slots - done))
+    return simulator
 
 
-def _counts(simulator: Simulator) -> Ints:
-    """Violations, active slots, and packets lost, missed and received so far, by run and class."""
-    totals = simulator.cores["queues"]["totals"][:, : len(simulator.config.classes)]
+def _counts(queues: Records) -> Ints:
+    """By run: violations, active slots, and packets lost, missed and received, each by class."""
+    totals = queues["totals"]
     slots = totals["violation_slots"], totals["active_slots"]
     lost = totals["dropped"].sum(-1) + totals["deferred"]
-    return np.stack([*slots, lost, totals["missed"], totals["received"]])
+    return np.stack([*slots, lost, totals["missed"], totals["received"]], 1)
 
 
-def _add(total: Records, cores: Records, slots: int) -> None:
-    total["slots"] += slots * len(cores)  # their own count includes the one that is still open
-    total["queues"]["packets"] += cores["queues"]["packets"].sum(0)
-    waits = total["queues"]["waited_ns"]
-    np.maximum(waits, cores["queues"]["waited_ns"].max(0), out=waits)
+def _add(total: Records, start: Records, end: Records, slots: int) -> None:
+    """Add what happened between two states of the cores. What was queued then counts as new."""
+    total["slots"] += slots * len(end)  # their own count includes the one that is still open
+    sums, start, end = total["queues"][0], start["queues"], end["queues"]
+    sums["confirms"] = end["confirms"][0]
+    sums["waited_ns"] = np.maximum(sums["waited_ns"], end["waited_ns"].max(0))
+    for key in "packets", "flying":
+        sums[key] += end[key].sum(0)
     for key in TOTALS.names or ():
-        total["queues"]["totals"][key] += cores["queues"]["totals"][key].sum(0)
+        sums["totals"][key] += (end["totals"][key] - start["totals"][key]).sum(0)
+    sums["totals"]["received"] += start["packets"].sum(0)
+    sums["totals"]["missed"] += start["overdue"].sum(0)

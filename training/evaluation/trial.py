@@ -1,65 +1,86 @@
-"""The traffic that policies are compared on."""
+"""The traffic that policies are compared on, and which stretches of it count as evidence."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 
 from gateway.config import Config
+from gateway.core.records import Ints
 from training.simulation.conditions import Conditions, Part
 from training.simulation.inputs import has_traces
 from training.simulation.simulator import runs_that_fit
 
+STRETCH_SLOTS = 200  # the shortest sample
+
 _MOST_RUNS = 500
+_ENOUGH_SAMPLES = 16
+_LONG_SAMPLE_SLOTS = 5_000
+
+
+class Sampling(NamedTuple):
+    """How a trial is cut into samples that are nearly independent.
+
+    The runs, end to end, make a line of slots. With a trace, the line wraps round where that
+    repeats: a second playing of an outage is no more evidence than the first.
+    """
+
+    period: int  # slots
+    samples: int
+    playings: float  # of each sample
+
+    def of(self, places: Ints) -> Ints:
+        """The sample that each place on the line is in."""
+        return places % self.period * self.samples // self.period
 
 
 @dataclass(frozen=True)
 class Trial:
-    """Episodes from empty queues. The same trial of the same site is always the same traffic.
+    """Runs from empty queues, counted once they have had `settle` slots to reach a steady state.
 
-    A whole trace is played from its start as one run, as long as all the episodes together. In a
-    `part` of one, each episode starts at its own place: anywhere, or with `end_to_end`, where the
-    one before it ended.
+    The same trial of the same site is always the same traffic. In a trace, each run is counted from
+    where the one before it ended. With no settling, a whole trace is played as one run.
     """
 
     episodes: int
     slots: int
     seed: int
     part: Part = "whole"
-    end_to_end: bool = False
-
-    @classmethod
-    def asked_for(cls, config: Config, episodes: int | None, slots: int | None, seed: int) -> Self:
-        """By default, recorded traffic once through, or else 1,000 episodes of 200 slots."""
-        if not (episodes or slots) and (length := Conditions(config, 1, 0).traffic_slots):
-            return cls(1, length, seed)
-        return cls(episodes or 1_000, slots or 200, seed)
-
-    @classmethod
-    def held_out(cls, config: Config, episodes: int, slots: int, seed: int) -> Self:
-        """Recorded traffic is played just once, since a second playing is no more evidence."""
-        if length := Conditions(config, 1, 0, part="even").traffic_slots:
-            runs = max(1, length // slots)
-            return cls(runs, length // runs, seed, "even", end_to_end=True)
-        return cls(episodes, slots, seed, "even")
+    settle: int = 0
+    shortfall: str = ""  # why that is too few, if it is
 
     def shape(self, config: Config) -> tuple[int, int]:
-        """How many runs there are, and how many slots each lasts."""
-        if has_traces(config) and self.part == "whole":
+        """How many runs there are, and how many slots of each are counted."""
+        if has_traces(config) and self.part == "whole" and not self.settle:
             return 1, self.episodes * self.slots
         return self.episodes, self.slots
 
-    def batches(self, config: Config) -> Iterator[Conditions]:
-        """Conditions for all the runs, as many at a time as fit in memory."""
+    def sampling(self, config: Config) -> Sampling:
+        """Each run is a sample, but too few are cut into long stretches, as a trace is."""
+        (runs, slots), length = self.shape(config), trace_slots(config, self.part)
+        if length is None:
+            pieces = max(1, min(math.ceil(_ENOUGH_SAMPLES / runs), slots // STRETCH_SLOTS))
+            return Sampling(runs * slots, runs * pieces, 1)
+        period = min(length, runs * slots)
+        count = max(min(_ENOUGH_SAMPLES, period // STRETCH_SLOTS), period // _LONG_SAMPLE_SLOTS, 1)
+        return Sampling(period, count, runs * slots / period)
+
+    def batches(self, config: Config) -> Iterator[tuple[Conditions, Ints]]:
+        """Conditions for as many runs at a time as fit in memory, and each one's first place."""
         rng = np.random.default_rng(self.seed)
         runs, slots = self.shape(config)
-        most = min(_MOST_RUNS, runs_that_fit(config, slots))
+        most = min(_MOST_RUNS, runs_that_fit(config, self.settle + slots))
         for done in range(0, runs, most):
             count, seed = min(most, runs - done), int(rng.integers(1 << 63))
             conditions = Conditions(config, count, seed, part=self.part)
-            if self.end_to_end:
-                conditions.seek((done + np.arange(count)) * self.slots)
-            elif self.part != "whole":
-                conditions.scatter()
-            yield conditions
+            places = (done + np.arange(count)) * slots
+            conditions.seek(places - self.settle)
+            yield conditions, places
+
+
+def trace_slots(config: Config, part: Part) -> int | None:
+    """The slots in a part of the site's longest trace. A very short loop is only a pattern."""
+    length = Conditions(config, 1, 0, part=part).trace_slots
+    return length if length and length >= STRETCH_SLOTS else None

@@ -10,8 +10,10 @@ from gateway.config import Config
 from gateway.core.records import Ints
 from gateway.links.models import capacity_model
 from gateway.traces.arrivals import Loads, require_traffic, sources
+from training.simulation.outages import find_outages
 
 # Of each trace: the whole, or every other block. Learning sees odd blocks, and is judged on even.
+# Both leave out a recording's outages.
 Part = Literal["whole", "odd", "even"]
 
 _SCATTER_SLOTS = 1 << 40
@@ -41,6 +43,10 @@ class Conditions:
         self._sources = sources(config, loads, traffic)
         self._link = capacity_model(config.link, config.slot_ms)
         self._next_slots = np.zeros(runs, np.int64)
+        outages = np.array(find_outages(config) if part != "whole" else [], np.int64).reshape(-1, 2)
+        # The slots that have been left out before each stretch, and where each starts without them.
+        self._skipped = np.append(0, np.diff(outages)[:, 0].cumsum())
+        self._resumes = outages[:, 1] - self._skipped[1:]
 
     def scatter(self) -> None:
         """Move each run to its own place in the traces, which they otherwise all start."""
@@ -64,16 +70,26 @@ class Conditions:
         lengths = [each.length for each in self._sources if each.length]
         return math.prod(self._blocks(max(lengths))) if lengths else None
 
+    @property
+    def trace_slots(self) -> int | None:
+        """Likewise, of traffic or capacity."""
+        link = self._link.length and math.prod(self._blocks(self._link.length))
+        return max(self.traffic_slots or 0, link or 0) or None
+
     def _within_part(self, numbers: Ints, length: int | None) -> Ints:
         """Where these slots fall in a trace of `length` slots, with the other part left out."""
         if length is None or (blocks := self._blocks(length)) == (1, length):
             return numbers
         count, size = blocks
-        return (numbers // size % count * 2 + (self._part == "odd")) * size + numbers % size
+        numbers = (numbers // size % count * 2 + (self._part == "odd")) * size + numbers % size
+        if length == self._link.length:
+            numbers += self._skipped[np.searchsorted(self._resumes, numbers, "right")]
+        return numbers
 
     def _blocks(self, length: int) -> tuple[int, int]:
         """How many blocks of a trace are in this part, and how many slots each has."""
-        if self._part == "whole" or length < _LEAST_BLOCKS:
+        kept = length - int(self._skipped[-1]) * (length == self._link.length)
+        if self._part == "whole" or kept < _LEAST_BLOCKS:
             return 1, length
-        size = min(self._block_slots, length // _LEAST_BLOCKS)
-        return (length // size + (self._part == "even")) // 2, size
+        size = min(self._block_slots, kept // _LEAST_BLOCKS)
+        return (kept // size + (self._part == "even")) // 2, size

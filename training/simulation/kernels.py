@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gateway.core import plan, queues, slot
-from gateway.core.records import Core, Flags, Floats, Ints, Queue, Records, Ring
+from gateway.core.records import Core, Flags, Ints, Queue, Records, Ring
 from gateway.system.jit import inlined_kernel, kernel
 
 # What happened to one class in one slot.
@@ -43,18 +43,6 @@ def start(cores: Records, rings: Records, capacity: NDArray[np.float64], counts:
     """Open the first slot."""
     for run in range(len(cores)):
         slot.open_slot(cores[run], rings[run], 0, capacity[run], counts)
-
-
-@kernel
-def consult(cores: Records, rings: Records, rule: int, units: Floats, counts: Ints) -> None:
-    """Fill in the units that a rule would give each class in the open slot, and change nothing."""
-    for run in range(len(cores)):
-        core = cores[run]
-        serving, core.rule = core.rule, rule
-        plan.plan(core, rings[run], counts)
-        core.rule = serving
-        for index in range(core.classes):
-            units[run, index] = core.queues[index].plan.units
 
 
 @kernel

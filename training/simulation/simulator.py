@@ -81,20 +81,9 @@ class Simulator:
         calls.observe(self.cores, inputs, states)
         return states
 
-    def demands(self) -> Floats:
-        """For each run, the units that each class has waiting, and then the slot's capacity."""
-        waiting = self.cores["queues"]["units"][:, : len(self._counts)]
-        return np.column_stack([waiting, self.cores["capacity"]]).astype(np.float32)
-
-    def consult(self, rule: Rule) -> Floats:
-        """The units that a rule would give each class of each run, in the open slot."""
-        units = np.empty((len(self.cores), len(self._counts)), np.float32)
-        kernels.consult(self.cores, self._rings, rule.value, units, self._counts)
-        return units
-
     def step(self, actions: Floats, beta: float, by_claim: bool = False) -> Records:
         """Play one slot with an action for each run. Returns outcomes by run and class."""
-        if actions.shape != (len(self.cores), len(self._counts)):
+        if actions.shape not in [(len(self.cores), k * len(self._counts)) for k in (1, 2)]:
             raise ValueError(f"expected an action for each run and class, not {actions.shape}")
         self._use(Rule.ACTOR)
         actions = np.ascontiguousarray(actions, np.float32)
@@ -104,8 +93,8 @@ class Simulator:
 
     def run(self, policy: Policy, slots: int) -> Records:
         """Play `slots` slots under a policy. Returns outcomes by slot, run and class."""
-        if isinstance(policy, Rule):
-            self._use(policy)
+        if isinstance(policy, Rule) or policy.rule != Rule.ACTOR:
+            self._use(policy if isinstance(policy, Rule) else policy.rule)
             return self._advance(slots)
         outcomes = self._blank(slots)
         for row in range(slots):
