@@ -73,6 +73,18 @@ def model(only: str = "", seeds: int = 1, setups: str = "quic", traces: Path | N
 
 
 @app.command()
+def admission(
+    trace: Path, deadline_ms: float = 120, max_missed: float = 0.1, seed: int = 0, live: int = 0
+):
+    """Learn admission on a Mahimahi trace's odd blocks, and play the even, `live` times live."""
+    from benchmarks.uplink import admitting
+
+    table = Table(f"Held-out blocks of {trace.name}", ("used", ".1%"), ("missed", ".2%"))
+    for name, figures in admitting.compare(trace.absolute(), deadline_ms, max_missed, seed, live):
+        table.add(name, figures)
+
+
+@app.command()
 def burst(
     only: str = "clean,long-loss",
     setups: str = _ALL,

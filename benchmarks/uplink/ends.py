@@ -93,6 +93,7 @@ class Gateway(End):
         max_mbps=200,
         framing="plain",
         core=None,
+        policy="strict",
     ):
         promise = {"deadline_ms": deadline_ms, "budget": budget}
         classes = [
@@ -102,7 +103,7 @@ class Gateway(End):
         for index, each in enumerate(classes):
             each |= {"ingress": f"ipc://in{index}", "framing": framing}
         keys = {
-            "policy": "strict",
+            "policy": policy,
             "metrics": "127.0.0.1:9464",
             "link": {"source": "measured", "max_mbps": max_mbps},
             "uplink": {"endpoint": endpoint, "site": "edge"},

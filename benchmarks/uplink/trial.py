@@ -25,6 +25,7 @@ class Case(NamedTuple):
     has_download: bool = False
     warm: float = 5
     seconds: float = 30
+    policy: str = "strict"
 
 
 class Figures(NamedTuple):
@@ -66,7 +67,9 @@ class Trial:
             endpoint = f"{setup}://{FAR_ADDRESS}:{ends.PORT}"
             ends.make_keys(folder)
             self.receiver = ends.Receiver(net.far, folder, endpoint)
-            self.gateway = ends.Gateway(net.edge, folder, endpoint, case.deadline_ms, case.budget)
+            self.gateway = ends.Gateway(
+                net.edge, folder, endpoint, case.deadline_ms, case.budget, policy=case.policy
+            )
             self.gateway.await_receiver(self.receiver)
         self.traffic.consume()
         self.traffic.produce(case.alarms, case.has_bulk, seed)

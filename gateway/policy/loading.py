@@ -94,3 +94,8 @@ def _exercise(actor: Actor, count: int) -> tuple[list[Floats], list[int]]:
     finally:
         limit.cancel()
     return actions, times_ns
+
+
+def admission_of(policy: Policy) -> list[list[float]] | None:
+    """The weights by which it chooses what to release into a measured link, if it has any."""
+    return None if isinstance(policy, Rule) else policy.metadata.admission

@@ -13,9 +13,14 @@ from gateway.errors import PolicyError
 
 KEY = "csac_gateway"
 _CHECKSUM_KEY = "csac_gateway_crc32"  # of the JSON; a file need not have one
-FORMAT = 1
+FORMAT = 2  # the newest. A policy with no admission is in format 1, which older gateways read
+ADMISSION_INPUTS = 16
 
 FeatureName = Literal["backlog", "violation", "capacity", "units", "age", "due", "arrivals"]
+
+
+_Weight = Annotated[float, Field(ge=-1e3, le=1e3)]
+_Weights = Annotated[list[_Weight], Field(min_length=ADMISSION_INPUTS, max_length=ADMISSION_INPUTS)]
 
 
 class _Part(BaseModel):
@@ -88,12 +93,14 @@ class TrainedFor(_Part):
 
 
 class Metadata(_Part):
-    format: int = Field(FORMAT, ge=1)
+    format: int = Field(1, ge=1)
     state: list[Series] = Field(min_length=1, max_length=len(Feature))
     beta: float = Field(gt=0, le=50)
     by_claim: bool = False  # see `core.plan.weigh`
     site: TrainedFor
     scores: dict[str, Any] = Field(default_factory=dict)
+    # For the window and the standing queue: see `uplink.pacing.admission`.
+    admission: list[_Weights] | None = Field(None, min_length=2, max_length=2)
 
     @model_validator(mode="after")
     def _a_scale_for_each_class(self) -> Self:
@@ -104,9 +111,18 @@ class Metadata(_Part):
                 raise ValueError(f"{series.feature} has the wrong number of scales")
         return self
 
+    @model_validator(mode="after")
+    def _admission_needs_its_format(self) -> Self:
+        if self.admission and self.format < FORMAT:
+            raise ValueError(f"admission needs format {FORMAT}")
+        return self
+
+    def with_admission(self, weights: list[list[float]]) -> Self:
+        return self.model_validate(dict(self) | {"format": FORMAT, "admission": weights})
+
     def properties(self) -> dict[str, str]:
         """As an ONNX model's metadata."""
-        text = self.model_dump_json()
+        text = self.model_dump_json(exclude=None if self.admission else {"admission"})
         return {KEY: text, _CHECKSUM_KEY: _checksum(text)}
 
     @classmethod

@@ -9,6 +9,7 @@ from prometheus_client.core import Metric
 
 from gateway.config import Config
 from gateway.links.live import LiveLink, Survey, capacity_range
+from gateway.policy.loading import Policy, admission_of
 from gateway.ports.interfaces import Sink
 from gateway.ports.keys import Keys
 from gateway.scheduler.scheduler import Scheduler
@@ -17,7 +18,7 @@ from gateway.store.packets import Packets
 from gateway.uplink import figures, stream
 from gateway.uplink.carriers.dialler import Dialler
 from gateway.uplink.carriers.interface import Problem
-from gateway.uplink.pacing.pacer import ANY_RATE, Pacer
+from gateway.uplink.pacing.pacer import ANY_RATE, Pacer, admit
 from gateway.uplink.pacing.terms import PAYLOAD_SHARE, REVIEW_NS
 from gateway.uplink.packing import Effort
 from gateway.uplink.promises import Promises
@@ -72,6 +73,7 @@ class Uplink(LiveLink):
         self.descriptors, self.due_ns = [self.dialler.descriptor], 0
         self._logged = self.dialler.problem  # that it has yet to try is not news
         self._review_ns = self._written = 0
+        self._policy: Policy | None = None  # whose admission is in force
         stream.load_kernels()
         self.prepare(config)()
 
@@ -95,7 +97,10 @@ class Uplink(LiveLink):
 
     def start_slot(self, number: int, now_ns: int) -> None:
         self.is_up = self.session.is_open  # not in mid-slot, so that what has expired goes first
-        measured = self.pacer.open_slot(self._slot_ns)
+        if (policy := self._scheduler.in_service) is not self._policy:
+            self._policy = policy
+            admit(self.pacer.paths, None if self.stated else admission_of(policy))
+        measured = self.pacer.open_slot(now_ns, self._slot_ns)
         if self.stated:
             self.stated.start_slot(number, now_ns)
         self.capacity = (self.stated.capacity if self.stated else measured) if self.is_up else 0.0

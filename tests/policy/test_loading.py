@@ -28,7 +28,7 @@ def without_metadata():
         (b"", "not a whole"),
         (b"slot_ms = 10\n", "not a whole"),
         (without_metadata(), "not a policy"),
-        (policies.build(CONFIG, format=2), "format is 2, newer"),
+        (policies.build(CONFIG, format=3), "format is 3, newer"),
         (policies.build(CONFIG, beta="steep"), "damaged: beta"),
         (policies.build(site({}, {"name": "x"}, slot_ms=1)), "['c0', 'x'], not ['c0', 'c1']"),
         (policies.build(site({}, {}, slot_ms=5)), "slot_ms 5.0, not 1.0"),

@@ -4,14 +4,16 @@ import math
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gateway.config import Config
 from gateway.config.schema import MOST_IN_MEMORY
 from gateway.core import build, calls
 from gateway.core.records import ARRIVAL, CORE, PACKET, Floats, Ints, Records, Rule
 from gateway.errors import ConfigError, PolicyError
-from gateway.policy.loading import Policy
+from gateway.policy.loading import Policy, admission_of
 from gateway.traces.arrivals import profiles
+from gateway.uplink.pacing import pacer
 from training.simulation import kernels, uplink_kernels
 from training.simulation.conditions import Block
 from training.simulation.paths import path_of
@@ -67,6 +69,7 @@ class Simulator:
         build.configure(self.cores, config)
         self._conditions = conditions
         self._rule = Rule.STRICT
+        self._policy: Policy | None = None
         self._counts = np.zeros(len(config.classes), np.int64)
         self._block, self._row = conditions.draw(1), 0
         first = self._block.capacity[0], self._counts
@@ -104,6 +107,9 @@ class Simulator:
 
     def run(self, policy: Policy, slots: int) -> Records:
         """Play `slots` slots under a policy. Returns outcomes by slot, run and class."""
+        if policy is not self._policy:
+            self._policy = policy
+            self.admit(admission_of(policy))
         if isinstance(policy, Rule):
             self._use(policy)
             return self._advance(slots)
@@ -112,6 +118,11 @@ class Simulator:
             actions = policy.act(self.observe(policy.inputs))
             outcomes[row] = self.step(actions, policy.metadata.beta, policy.metadata.by_claim)
         return outcomes
+
+    def admit(self, weights: ArrayLike | None) -> None:
+        """Set admission's weights, for all runs or for each, until `run` has another policy."""
+        if self.ways and not self.ways.wires["is_stated"][0]:
+            pacer.admit(self.ways.paths, weights)
 
     def _use(self, rule: Rule) -> None:
         if rule != self._rule:

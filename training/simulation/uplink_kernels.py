@@ -68,7 +68,7 @@ def _open(
 ) -> None:
     core, now_ns = cores[0], cores[0].slot_end_ns
     wire.is_up = now_ns - wire.asked_ns <= reports.patience_ns(path)
-    measured = terms.open_slot(path, core.slot_ns)
+    measured = terms.open_slot(path, now_ns, core.slot_ns)
     seen = (capacity if wire.is_stated else measured) if wire.is_up else 0.0
     slot.open_slot(core, ring, now_ns, seen, counts)
     calls.allow(cores, terms.EVERY_CLASS, core.left, True)  # so a rule is consulted on all of it

@@ -12,6 +12,7 @@ randomness, so a simulator runs the same code. `pacer.Pacer` is its face.
       capacity    the link's rate
       losses      whether loss is our doing
       survey      what the link could have carried, and when, for recordings
+    admission   a learned policy's choice of window and standing queue, on a rough link
     guard       holds back, or asks for copies, for a class that would miss its budget
 
 Times are nanoseconds, sizes are IP-level bytes, and rates are bytes a second.

@@ -17,8 +17,8 @@ Paths: TypeAlias = NDArray[np.void]
 
 
 @kernel
-def open_slot(paths: Paths, slot_ns: int) -> float:
-    return terms.open_slot(paths[0], slot_ns)
+def open_slot(paths: Paths, now_ns: int, slot_ns: int) -> float:
+    return terms.open_slot(paths[0], now_ns, slot_ns)
 
 
 @kernel

@@ -58,14 +58,19 @@ def _floor(path: Path, now_ns: int) -> float:
 
 @kernel
 def _standing_ns(path: Path) -> float:
-    return 0.0 if path.drain.sending else delays.standing_ns(path)
+    return 0.0 if path.drain.sending else _intended_ns(path)
+
+
+@kernel
+def _intended_ns(path: Path) -> float:
+    return float(delays.standing_ns(path) * (1 + path.admission.extra_standing))
 
 
 @kernel
 def _window_room(path: Path) -> float:
     held, known = path.guard.held_back, path.delays
     # The margin only keeps the link busy, so it goes first, but for the part that jitter uses up.
-    margin_ns = 2 * REPORT_NS + delays.standing_ns(path)
+    margin_ns = 2 * REPORT_NS + _intended_ns(path)
     margin_ns -= (margin_ns - 2 * known.jitter_ns) * min(1.0, held / MARGIN_HELD)
     trusted_ns = known.age_ns + known.base_ns - known.least_out_ns + margin_ns
     window = (1 - held) * path.capacity.rate * trusted_ns / SECOND

@@ -44,13 +44,13 @@ def observe(path: Path, index: int, gap_ns: int) -> None:
             account.stalled_ns += max(0, stall_ns - slack_ns)
             if known.queue_ns > slack_ns:
                 account.queued_ns += sent_ns - ledger.at(path, tail).sent_ns
-    _foresee(path)
+    foresee(path)
 
 
 @kernel
-def _foresee(path: Path) -> None:
+def foresee(path: Path) -> None:
     guard, safe = path.guard, math.inf
-    guard.safe_bytes = guard.forgone = 0.0
+    guard.safe_bytes, guard.forgone, guard.slack_ns = 0.0, 0.0, 0
     # Marks that wait for a resend make any link look rough.
     if not capacity.is_rough(path) or delays.others_ns(path) or losses.is_resending(path):
         return
@@ -58,9 +58,12 @@ def _foresee(path: Path) -> None:
         account = guard.accounts[each]
         if account.deadline_ns > _usual_ns(path):
             # What is in flight was sent over a round trip, and must be gone within the slack.
-            clear_ns = path.delays.least_trip_ns + account.deadline_ns - _fixed_ns(path)
+            slack_ns = account.deadline_ns - _fixed_ns(path)
+            guard.slack_ns = min(guard.slack_ns, slack_ns) if guard.slack_ns else slack_ns
+            clear_ns = path.delays.least_trip_ns + slack_ns
             safe = min(safe, capacity.dependable_rate(path, account.max_missed) * clear_ns / SECOND)
     if safe < math.inf:
+        safe = path.admission.window if path.admission.window else safe
         full = max(1.0, path.capacity.rate * path.delays.age_ns / SECOND)
         guard.safe_bytes = max(safe, (1 - _MOST_HELD) * full)
         guard.forgone = max(0.0, 1 - guard.safe_bytes / full)
@@ -110,7 +113,7 @@ def conclude(path: Path, now_ns: int, classes: int) -> None:
     guard.reviewed_ns, guard.classes, guard.held_back = now_ns, classes, 0.0
     for index in range(classes):
         guard.held_back = max(guard.held_back, guard.accounts[index].held_back)
-    _foresee(path)
+    foresee(path)
 
 
 @kernel

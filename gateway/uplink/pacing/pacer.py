@@ -1,6 +1,7 @@
 """The Python face of the pacing kernels. It holds their record, and decides nothing."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gateway.core.records import CORE, NEVER, Records
 from gateway.links.live import Survey
@@ -25,6 +26,16 @@ def prepare(paths: Records, marks: int, max_rate: float, sees_loss: bool) -> Non
     paths["max_rate"], paths["sees_loss"] = max(max_rate, LEAST_RATE), sees_loss
 
 
+def admit(paths: Records, weights: ArrayLike | None) -> None:
+    """Let a policy's weights choose what is released, or with None, leave it to the guard."""
+    admission = paths["admission"]
+    admission["is_learned"] = weights is not None
+    if weights is None:
+        admission["window"] = admission["extra_standing"] = 0
+    else:
+        admission["weights"] = weights
+
+
 class Pacer:
     """For a link that never carries over `max_rate`.
 
@@ -47,7 +58,7 @@ class Pacer:
         cores = np.zeros(1, CORE)
         self.review(cores, 0, [])
         self.allow(cores, 0, 1.0, False)
-        _ = self.open_slot(0), self.note_written(0, 0, 0, False), self.survey(0, False)
+        _ = self.open_slot(0, 0), self.note_written(0, 0, 0, False), self.survey(0, False)
         _ = self.own_time(0), self.loss, self.in_flight, self.rate, self.burst
         _ = self.queue_ns, self.patience_ns
 
@@ -74,9 +85,9 @@ class Pacer:
         if min(report) > -NEVER and max(report) < NEVER:
             calls.note_report(self.paths, now_ns, *report)
 
-    def open_slot(self, slot_ns: int) -> float:
+    def open_slot(self, now_ns: int, slot_ns: int) -> float:
         """Returns the payload that the link should carry in the slot."""
-        return calls.open_slot(self.paths, slot_ns)
+        return calls.open_slot(self.paths, now_ns, slot_ns)
 
     def allow(
         self, cores: Records, now_ns: int, packet_bytes: float, within_slot: bool

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gateway.core.records import MAX_CLASSES
+from gateway.policy.metadata import ADMISSION_INPUTS
 
 MS, SECOND = 1_000_000, 1_000_000_000
 DATAGRAM = 1_228  # bytes, when full
@@ -159,6 +160,7 @@ GUARD = _record(
     reviewed_ns="i8",
     held_back="f8",  # the share of the link given up for misses
     safe_bytes="f8",  # the most to have in flight on a rough link, or 0 for no limit
+    slack_ns="i8",  # of the tightest class that it is for, or 0 if the link needs none
     forgone="f8",  # the share of the link that this gives up
     classes="i8",
     accounts=(ACCOUNT, MAX_CLASSES),
@@ -186,6 +188,19 @@ TERMS = _record(
 # The link could have carried `bytes` between these two times, and nothing just before them.
 SURVEY = _record(bytes="f8", from_ns="i8", until_ns="i8")
 
+ADMISSION = _record(
+    is_learned="?",
+    weights=("f8", (2, ADMISSION_INPUTS)),
+    inputs=("f8", ADMISSION_INPUTS),
+    total="i8",  # bytes reported, as of the last slot
+    quick="f8",  # the rate at which they were, over two spans
+    slow="f8",
+    brief="f8",  # the worst wait, as peaks that fade
+    lasting="f8",
+    window="f8",  # the most to have in flight, or 0 if it makes no choice
+    extra_standing="f8",  # as a share of the usual standing queue
+)
+
 PATH = _record(
     max_rate="f8",
     sees_loss="?",
@@ -196,6 +211,7 @@ PATH = _record(
     losses=LOSSES,
     gate=GATE,
     guard=GUARD,
+    admission=ADMISSION,
     terms=TERMS,
     survey=SURVEY,
     ledger=LEDGER,

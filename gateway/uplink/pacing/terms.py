@@ -8,7 +8,7 @@ waiting here could only make it later. Sets of classes are a bit for each.
 from gateway.core import calls as core_calls
 from gateway.core.records import NEVER, Core, Records
 from gateway.system.jit import kernel
-from gateway.uplink.pacing import delays, gate, guard, losses
+from gateway.uplink.pacing import admission, delays, gate, guard, losses
 from gateway.uplink.pacing.records import MS, SECOND, Path
 
 PAYLOAD_SHARE = 0.945  # of the bytes on the link
@@ -21,8 +21,9 @@ _NEWS_NS, _NEWS_TRIPS = 500 * MS, 3  # enough for an acknowledgement to be lost 
 
 
 @kernel
-def open_slot(path: Path, slot_ns: int) -> float:
+def open_slot(path: Path, now_ns: int, slot_ns: int) -> float:
     """Returns the payload that the link should carry in the slot."""
+    admission.decide(path, now_ns, slot_ns)
     measured = losses.usable_rate(path) * PAYLOAD_SHARE * slot_ns / SECOND
     path.terms.light_bytes = min(path.terms.light_bytes + measured, measured)
     path.terms.was_full = False

@@ -1,0 +1,1 @@
+"""Learns how much to release into a measured link."""
