@@ -18,7 +18,8 @@ from gateway.traces.recording import Header, RecordedPath, Recording
 
 _MAX_BYTES = 256 << 20
 _MOST = 0xFFFF_FFFF
-_OF_PATH = "round_trip_ms", "loss", "overflow_bytes"
+_OF_PATH = "round_trip_ms", "loss", "overflow_bytes", "unfilled"
+_FIRST_RATE_MS = 2_000
 _PATH_SAMPLES = 20_000  # few enough to sort without holding up the slot loop
 # Random loss holds the rate down too, but only until it has been told from overflow.
 _OVERFLOWING_SHARE = 0.5
@@ -98,11 +99,22 @@ class History:
             bytes=rows["bytes"],
             blocked=rows["blocked"][:, None] & bits != 0,
             refused=rows["refused"][:, None] & bits != 0,
-            capacity=rows["capacity"],
+            capacity=_capacity_of(rows, config) if config.uplink else rows["capacity"],
             guessed=rows["guessed"] != 0,
             delay_ms=rows["delay_ms"],
             missed=rows["missed"],
         )
+
+
+def _capacity_of(rows: Records, config: Config) -> NDArray[np.float32]:
+    """Rate control's climb to a link that it has never filled is not a slower link."""
+    capacity: NDArray[np.float32] = rows["capacity"]
+    if len(unfilled := np.flatnonzero(rows["unfilled"])):
+        after = capacity[unfilled[-1] + 1 :][: math.ceil(_FIRST_RATE_MS / config.slot_ms)]
+        if len(after):
+            carrying = unfilled[capacity[unfilled] > 0]
+            capacity[carrying] = np.maximum(capacity[carrying], after.mean())
+    return capacity
 
 
 def _path_of(rows: Records) -> RecordedPath | None:
@@ -131,10 +143,12 @@ def _revise(
     round_trip_ms: float,
     loss: float,
     overflow_bytes: float,
+    is_unfilled: bool,
 ) -> None:
     """Slot `last` is ending. Rows hold estimates from `surveyed_ns` on, and findings before it."""
     row, slot_ns, end_ns = rows[last % len(rows)], cores[0].slot_ns, cores[0].slot_end_ns
     row.round_trip_ms, row.loss, row.overflow_bytes = round_trip_ms, loss, overflow_bytes
+    row.unfilled = is_unfilled
     for slot in range(last, max(-1, last - len(rows)), -1):
         row, start_ns = rows[slot % len(rows)], end_ns - slot_ns
         if end_ns <= surveyed_ns or until_ns <= surveyed_ns:

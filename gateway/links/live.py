@@ -25,6 +25,7 @@ class Survey(NamedTuple):
     round_trip_ms: float  # the least, or 0 if it is not known
     loss: float  # that is not the gateway's doing
     overflow_bytes: float  # that wait in the link while it overflows, or else 0
+    is_unfilled: bool = False  # the link has never been full, so its rate is still being found
 
 
 class LiveLink:

@@ -142,7 +142,9 @@ class Uplink(LiveLink):
 
     def survey(self, now_ns: int) -> Survey:
         found = self.pacer.survey(now_ns, self.is_up)
-        return found._replace(bytes=0.0, from_ns=0, until_ns=0) if self.stated else found
+        if self.stated:  # its capacity is recorded as it was stated
+            return found._replace(bytes=0.0, from_ns=0, until_ns=0, is_unfilled=False)
+        return found
 
     def close(self) -> None:
         self.dialler.close()

@@ -57,6 +57,7 @@ def test_a_recording_has_the_links_capacity_whatever_was_sent(monkeypatch):
     world.is_cut = True
     world.run(5, flood)
     found = world.loop.history.recording(world.config, Rule.STRICT, None)
+    assert found.capacity[30:60].min() > 4_500  # while rate control was still climbing
     assert found.capacity[320:480].mean() == pytest.approx(5_000, rel=0.05)
     assert np.count_nonzero(found.capacity[510:]) == 0  # from long before the link was given up
     assert found.header.path.round_trip_ms == pytest.approx(60, abs=4)

@@ -107,7 +107,7 @@ class Simulator:
 
     def run(self, policy: Policy, slots: int) -> Records:
         """Play `slots` slots under a policy. Returns outcomes by slot, run and class."""
-        if policy is not self._policy:
+        if self.ways and policy is not self._policy:
             self._policy = policy
             self.admit(admission_of(policy))
         if isinstance(policy, Rule):

@@ -39,12 +39,15 @@ def review(cores: Records, paths: Paths, now_ns: int) -> None:
 
 
 @kernel
-def collect(paths: Paths, now_ns: int, is_up: bool) -> tuple[float, int, int, float, float, float]:
+def collect(
+    paths: Paths, now_ns: int, is_up: bool
+) -> tuple[float, int, int, float, float, float, bool]:
     """The fields of a `Survey`."""
     path = paths[0]
     could, from_ns, until_ns = survey.collect(path, now_ns, is_up)
     trip_ms = path.delays.least_trip_ns / MS if is_up and path.heard.any else 0.0
-    return could, from_ns, until_ns, trip_ms, losses.unprovoked(path), survey.overflow_bytes(path)
+    loss, overflow_bytes = losses.unprovoked(path), survey.overflow_bytes(path)
+    return could, from_ns, until_ns, trip_ms, loss, overflow_bytes, not path.capacity.known
 
 
 @kernel
