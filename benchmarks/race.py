@@ -9,7 +9,6 @@ charged 1 for each unit of cost, since it has no constraints of its own.
 
 import time
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Annotated
 
 import gymnasium
@@ -41,6 +40,15 @@ class Charged(gymnasium.Wrapper):
         return state, reward - info["cost"], *ends, info
 
 
+class PeerActor(Actor):
+    def __init__(self, model, task):
+        self.name, self.rule, self._model = "peer", Rule.ACTOR, model
+        self.inputs, self.metadata = task.inputs, task.metadata
+
+    def act(self, states):
+        return self._model.predict(states, deterministic=True)[0]
+
+
 def ours(config):
     """Yields, after each step, a function that gives the policy."""
     task = Task(config, Settings(steps=STEPS, episode_slots=2 * STEPS), TRIAL.settle)
@@ -52,13 +60,7 @@ def peer(config):
     env, settings = GatewayEnv(config), Settings()
     layers = {"net_arch": [settings.width] * 2}
     model = SAC("MlpPolicy", Charged(env), gamma=settings.gamma, policy_kwargs=layers, seed=0)
-    policy = SimpleNamespace(
-        name="peer",
-        rule=Rule.ACTOR,
-        inputs=env.task.inputs,
-        metadata=env.task.metadata,
-        act=lambda states: model.predict(states, deterministic=True)[0],
-    )
+    policy = PeerActor(model, env.task)
     while True:
         model.learn(50, reset_num_timesteps=False)
         yield lambda: policy

@@ -10,7 +10,9 @@ from gateway.config.loading import validate
 from gateway.config.values import Table
 from gateway.core.records import MAX_WINDOW
 from gateway.policy.metadata import FeatureName
-from training.simulation.stated_path import StatedPath
+
+DEEP_BUFFER_BYTES = 1_000_000
+MOST_LOSS = 0.5
 
 SimulatedLink = Annotated[FixedLink | UniformLink | TraceLink, Field(discriminator="source")]
 
@@ -26,6 +28,14 @@ _PAPER: dict[str, Any] = {
     **{"actor_rate_share": 1, "rules_compete": False, "checkpoints": 15, "trim_rounds": 0},
 }
 _PRESETS = {"paper": _PAPER, "sac": _PAPER | {"beta": 1, "multiplier_update": "never"}}
+
+
+class StatedPath(Table):
+    """The way to an uplink's receiver."""
+
+    round_trip_ms: float = Field(gt=0, le=10_000)  # with no queue
+    buffer_bytes: int = Field(DEEP_BUFFER_BYTES, ge=1_500, le=1 << 30)  # the modem's
+    loss: float = Field(0.0, ge=0, le=MOST_LOSS)  # each way
 
 
 class Settings(Table):

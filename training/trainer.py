@@ -10,6 +10,7 @@ import torch
 
 from gateway.policy.actor import Actor
 from gateway.scheduler.report import ClassReport
+from training.admission.stage import WORTHWHILE, add_admission
 from training.csac.agent import Estimates
 from training.csac.loop import learn
 from training.csac.networks import GaussianActor
@@ -54,6 +55,7 @@ class Trained:
     method: str  # "csac", or the rule that it names
     score: Score
     learned: Score | None  # the best checkpoint's, unless a rule left nothing to learn
+    admission_gain: float  # in bytes carried, as a share; 0 if it has no admission
     baselines: Baselines
     curve: list[Checkpoint]
 
@@ -76,10 +78,21 @@ def train(recipe: Recipe, name: str = "learned", on_step: OnStep = lambda best: 
     if rule is not None and not (learned and test.is_beaten_by(learned)):
         actor, step = Actor(export_rule(test.config, rule), name), 0
         result = replace(test.rules[rule], name=name)
+    actor, result, gain = _with_admission(recipe, actor, result)
     method = actor.metadata.rule or "csac"
     scores = {"seed": recipe.seed, "method": method, "step": step} | _record(test, result)
     content = relabel(actor.content, actor.metadata.model_copy(update={"scores": scores}))
-    return Trained(Actor(content, name), method, result, learned, test, curve)
+    return Trained(Actor(content, name), method, result, learned, gain, test, curve)
+
+
+def _with_admission(recipe: Recipe, actor: Actor, plain: Score) -> tuple[Actor, Score, float]:
+    """Admission is kept only if it also pays on the blocks that it was not learned from."""
+    test = recipe.baselines
+    if (admitting := add_admission(test.config, recipe.learning_seed, actor)) is not actor:
+        result = test.score(admitting)
+        if not test.faults(result) and result.carried >= WORTHWHILE * plain.carried:
+            return admitting, result, result.carried / plain.carried - 1
+    return actor, plain, 0.0
 
 
 def _checkpoints(recipe: Recipe, name: str, on_step: OnStep) -> list[Checkpoint]:

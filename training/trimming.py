@@ -18,24 +18,16 @@ from training.csac.networks import GaussianActor
 from training.environment.batch import settled
 from training.environment.task import Task
 from training.export import Trim
-from training.simulation.conditions import Block, Conditions
+from training.simulation.conditions import Conditions, Copies
+from training.simulation.paths import path_of
 from training.simulation.simulator import Simulator
 
 _PAIRS, _RUNS, _SLOTS = 8, 8, 1_000  # of opposite changes; of traffic; in each round
+_PATH_RUNS = 2  # a slot over a path costs about four times as much
 _REACH = {"lean": (0.25, 0.1), "grace": (0.15, 0.2)}  # the first changes, when empty and when full
 _LAST_REACH_SHARE = 0.35
 _STEP = 1.5
 _SAFE_BUDGET_SHARE = 0.9
-
-
-class _Repeated:
-    """Conditions in which each run is played `copies` times, side by side."""
-
-    def __init__(self, conditions: Conditions, copies: int) -> None:
-        self._conditions, self._copies, self.runs = conditions, copies, conditions.runs * copies
-
-    def draw(self, slots: int) -> Block:
-        return Block._make(each.repeat(self._copies, 1) for each in self._conditions.draw(slots))
 
 
 def trims(actor: GaussianActor, task: Task, seed: int) -> Iterator[Trim]:
@@ -43,10 +35,10 @@ def trims(actor: GaussianActor, task: Task, seed: int) -> Iterator[Trim]:
     rng, rounds = np.random.default_rng(seed), task.settings.trim_rounds
     environments = affordable_environments(task)
     pairs = max(1, min(_PAIRS, environments // 2))
-    runs = max(1, min(_RUNS, environments // (2 * pairs)))
+    runs = max(1, min(_PATH_RUNS if path_of(task.config) else _RUNS, environments // (2 * pairs)))
     conditions = Conditions(task.config, runs, int(rng.integers(1 << 63)), part="odd")
     conditions.scatter()
-    simulator, fullness = settled(task, _Repeated(conditions, 2 * pairs)), _fullness(task)
+    simulator, fullness = settled(task, Copies(conditions, 2 * pairs)), _fullness(task)
     is_lean = task.learned < len(task.config.classes)
     reach = np.where(is_lean, *(np.array(each)[:, None] for each in _REACH.values()))
     path = [np.zeros(reach.shape)]
@@ -88,7 +80,7 @@ def _play(
     """What each version loses in a round. With no guard, coming close to a limit is charged."""
     totals = simulator.cores["queues"]["totals"][:, : len(task.config.classes)]
     before, actions = totals.copy(), np.tile(task.fixed, (len(totals), 1))
-    empty, full = np.tile(versions, (len(totals) // len(versions), 1, 1)).swapaxes(0, 1)
+    empty, full = versions.repeat(len(totals) // len(versions), 0).swapaxes(0, 1)
     for _ in range(min(_SLOTS, task.settings.episode_slots)):
         states = simulator.observe(task.inputs)
         offsets = empty + (states @ fullness)[:, None] * (full - empty)
@@ -97,7 +89,7 @@ def _play(
 
     def gained(key: str) -> Records:
         change = totals[key] - before[key]
-        return change.reshape(-1, len(versions), *change.shape[1:]).sum(0)
+        return change.reshape(len(versions), -1, *change.shape[1:]).sum(1)
 
     lost = gained("dropped").sum(-1) + gained("deferred")
     losses = np.asarray(lost @ [each.weight for each in task.config.classes])

@@ -5,7 +5,7 @@ or payloads, so the same calls always give the same results. One slot runs:
 
     slot.open_slot     expire old packets, record the history
     state.observe      the state window, for an actor              Eq. 3-8
-    plan.weigh         the actor's answer, as weights              Eq. 10-11
+    plan.weigh         the actor's answer, as weights              Eq. 10-11, or `waiting`
     plan.plan          the policy's quotas, checked by the guard   Eq. 12
     slot.commit        dequeue what the consumers took             Eq. 1
     flight.acknowledge release what a sink has confirmed, if it does

@@ -14,9 +14,14 @@ from gateway.errors import PolicyError
 
 KEY = "csac_gateway"
 _CHECKSUM_KEY = "csac_gateway_crc32"  # of the JSON; a file need not have one
-FORMAT = 2  # adds `action` and `rule`
+FORMAT = 2  # adds `action`, `rule` and `admission`
+ADMISSION_INPUTS = 16
 
 FeatureName = Literal["backlog", "violation", "capacity", "units", "age", "due", "arrivals"]
+
+
+_Weight = Annotated[float, Field(ge=-1e3, le=1e3)]
+_Weights = Annotated[list[_Weight], Field(min_length=ADMISSION_INPUTS, max_length=ADMISSION_INPUTS)]
 
 
 class _Part(BaseModel):
@@ -97,6 +102,8 @@ class Metadata(_Part):
     rule: RuleName | None = None  # that serves in the graph's place
     site: TrainedFor
     scores: dict[str, Any] = Field(default_factory=dict)
+    # For the window and the standing queue: see `uplink.pacing.admission`.
+    admission: list[_Weights] | None = Field(None, min_length=2, max_length=2)
 
     @classmethod
     def of(cls, config: Config, state: list[Series], beta: float, **keys: Any) -> Self:
@@ -115,6 +122,15 @@ class Metadata(_Part):
             ):
                 raise ValueError(f"{series.feature} has the wrong number of scales")
         return self
+
+    @model_validator(mode="after")
+    def _admission_needs_its_format(self) -> Self:
+        if self.admission and self.format < FORMAT:
+            raise ValueError(f"admission needs format {FORMAT}")
+        return self
+
+    def with_admission(self, weights: list[list[float]]) -> Self:
+        return self.model_validate(dict(self) | {"format": FORMAT, "admission": weights})
 
     def properties(self) -> dict[str, str]:
         """As an ONNX model's metadata."""

@@ -12,6 +12,7 @@ from training.evaluation.confidence import rate_bounds
 from training.evaluation.trial import Trial
 from training.simulation.conditions import Conditions
 from training.simulation.inputs import simulated
+from training.trainer import Trained
 
 
 @pytest.mark.parametrize(("cluster", "rate"), [(1, 0.01), (20, 0.01), (8, 0.0002)])
@@ -33,12 +34,19 @@ def test_no_violations_still_give_a_bound_above_zero():
 def test_only_rules_that_pass_are_credited(scenario):
     baselines = Baselines(simulated(scenario("three-budgets"), guard=False), Trial(16, 1_000, 0))
     edf, strict, dynamic = (baselines.rules[each] for each in (Rule.EDF, Rule.STRICT, Rule.DYNAMIC))
+
+    def said(score, method, gain=0.0):
+        return verdict(
+            Trained(None, method, score, score, gain, baselines, []), Path("my site.toml")
+        )
+
     assert baselines.best_rule == Rule.EDF
-    assert "edf is as good or better" in verdict(baselines, edf, "csac", None)
-    first = verdict(baselines, strict, "strict", Path("my site.toml")).splitlines()[0]
+    assert said(strict, "strict", 0.04).splitlines()[1].endswith("and carries 4.0% more.")
+    assert "The best rule that passes is edf" in said(edf, "csac")
+    first = said(strict, "strict").splitlines()[0]
     assert "Nothing beats the rule strict" in first
     assert "csac-gateway swap 'my site.toml' strict" in first
-    failed = verdict(baselines, dynamic, "csac", None)
+    failed = said(dynamic, "csac")
     assert "fails" in failed
     assert "alarm's violation rate is" in failed
     assert "of alarm's packets are late or dropped, where 1.00% is allowed" in failed

@@ -82,6 +82,8 @@ def test_playing_a_trace_again_is_no_more_evidence(write_site, tmp_path):
         result = score(config, Rule.STRICT, trial)
         return result.bounds[0].upper - result.classes[0].violation_rate
 
+    result = score(config, Rule.STRICT, trial := Trial(25, 4_000, 0))
+    assert "the trace is too short to judge c0" in next(doubts(result, trial))
     once = margin(Trial(1, 4_000, 0))
     assert margin(Trial(25, 4_000, 0)) == pytest.approx(once, rel=0.15)
     assert margin(steady_trial(config, Horizon(800), 32, 1_000, 0)) == pytest.approx(once, rel=0.15)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -15,7 +17,7 @@ from training.environment.batch import Environments, Transitions
 from training.environment.task import Task
 from training.evaluation.scoring import score
 from training.evaluation.trial import Trial
-from training.export import Trim, export, export_rule
+from training.export import Trim, export, export_rule, relabel
 from training.recipe import make_recipe
 from training.settings import Settings, read_settings
 from training.trimming import trims
@@ -216,3 +218,23 @@ def test_there_is_a_cost_value_and_a_multiplier_for_each_promise(write_site):
     )
     assert task.constraints == [(0, "violation", 0.2), (0, "missed", 0.4), (2, "missed", 0.1)]
     assert (rewards.shape, costs.shape, multipliers.values.shape) == ((2, 7), (3, 7), (3,))
+
+
+@pytest.mark.parametrize(("gain", "is_kept"), [(1.02, False), (1.04, True)])
+def test_admission_is_kept_only_if_it_pays_on_the_final_trial(
+    write_site, monkeypatch, gain, is_kept
+):
+    recipe = make_recipe(load_config(write_site(link='source = "fixed", rate_pps = 9_000')), 0)
+    plain = recipe.baselines.rules[Rule.STRICT]
+
+    def add_admission(config, seed, actor):
+        metadata = actor.metadata.with_admission([[0.0] * 16] * 2)
+        return Actor(relabel(actor.content, metadata), actor.name)
+
+    monkeypatch.setattr(trainer, "add_admission", add_admission)
+    monkeypatch.setattr(
+        recipe.baselines, "score", lambda _: replace(plain, carried=gain * plain.carried)
+    )
+    trained = trainer.train(recipe)
+    assert (trained.actor.metadata.admission is not None) == is_kept
+    assert trained.admission_gain == pytest.approx(0.04 * is_kept)

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from gateway.config import Config
 from gateway.system import terminal
 from gateway.system.terminal import percent
-from training.evaluation.acceptance import Baselines, doubts
+from training.evaluation.acceptance import doubts
 from training.evaluation.scoring import Score
 from training.evaluation.trial import Trial
 from training.simulation.inputs import has_traces
@@ -92,33 +92,35 @@ def print_scores(config: Config, trial: Trial, scores: list[Score]) -> None:
     console.print("delay: the mean. peak: the longest backlog, in packets.")
 
 
-def verdict(baselines: Baselines, policy: Score, method: str, site: Path | None) -> str:
+def verdict(trained: "Trained", site: Path | None) -> str:
     """Whether a trained policy passes, and what it gains over the best rule that does."""
+    baselines, policy, method = trained.baselines, trained.score, trained.method
     faults, unknown = baselines.faults(policy), list(doubts(policy, baselines.trial))
     outcome = "fails" if faults else "breaks no budget" if unknown else "passes"
-    first = f"The policy {outcome}, with loss {policy.loss:.3f}."
-    if method != "csac":
+    lines = [f"The policy {outcome}, with loss {policy.loss:.3f}."]
+    if method != "csac" and not trained.admission_gain:
         command = shlex.join(["csac-gateway", "swap", str(site or "CONFIG"), method])
-        first = f"Nothing beats the rule {method}; put it in service with `{command}`.\n{first}"
-        first += " It only names that rule."
+        lines.insert(0, f"Nothing beats the rule {method}; put it in service with `{command}`.")
+        lines[1] += " It only names that rule."
     elif baselines.best_rule is None:
-        first += " No rule passes."
-    elif (best := baselines.rules[baselines.best_rule]) and baselines.is_beaten_by(policy):
-        first += f" The best rule that passes is {best.name}, with loss {best.loss:.3f}."
+        lines[0] += " No rule passes."
     else:
-        first += f" The rule {best.name} is as good or better, with loss {best.loss:.3f}."
-    lines = [f"  {each.reason}." for each in faults] + [f"  But {each}." for each in unknown]
-    return "\n".join([first, *lines])
+        best = baselines.rules[baselines.best_rule]
+        lines[0] += f" The best rule that passes is {best.name}, with loss {best.loss:.3f}."
+    if trained.admission_gain:
+        gain = f"{trained.admission_gain:.1%}"
+        lines.append(f"It has learned how much to release into the link, and carries {gain} more.")
+    lines += [f"  {each.reason}." for each in faults] + [f"  But {each}." for each in unknown]
+    return "\n".join(lines)
 
 
 def print_result(trained: "Trained", site: Path | None, *others: Score) -> None:
     """The verdict, and then the scores that it rests on."""
-    baselines, learned = trained.baselines, trained.learned
-    print(verdict(baselines, trained.score, trained.method, site), end="\n\n")
-    if learned and trained.method != "csac":
-        learned = replace(learned, name=f"{learned.name} (not kept)")
-    scores = [*filter(None, [learned]), *others, *baselines.rules.values()]
-    print_scores(baselines.config, baselines.trial, scores)
+    baselines, own = trained.baselines, [trained.score]
+    print(verdict(trained, site), end="\n\n")
+    if trained.method != "csac" and not trained.admission_gain:
+        own = [replace(e, name=f"{e.name} (not kept)") for e in filter(None, [trained.learned])]
+    print_scores(baselines.config, baselines.trial, [*own, *others, *baselines.rules.values()])
 
 
 def _marked(figure: float, limit: float | None) -> str:

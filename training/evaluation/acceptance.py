@@ -28,13 +28,8 @@ class Baselines:
     def __init__(self, config: Config, trial: Trial) -> None:
         self.config, self.trial = config, trial
         self.rules = {rule: self.score(rule) for rule in EVERY_RULE}
-        passing = {rule: each.loss for rule, each in self.rules.items() if not self.faults(each)}
-        # The one with the least loss, of those that pass. `strict` is safest, so it wins a tie.
-        self.best_rule = min(
-            passing,
-            key=lambda rule: (passing[rule] + 1e-12) / (AS_GOOD if rule == Rule.STRICT else 1),
-            default=None,
-        )
+        passing = [rule for rule, each in self.rules.items() if not self.faults(each)]
+        self.best_rule = min(passing, key=self._rank, default=None)
 
     def score(self, policy: Policy) -> Score:
         return score(self.config, policy, self.trial)
@@ -47,7 +42,13 @@ class Baselines:
         if self.faults(result) or self.best_rule is None:
             return not self.faults(result)
         best = self.rules[self.best_rule]
-        return best.loss > AS_GOOD * result.loss and least_mean(best.losses - result.losses) > 0
+        is_less = best.loss > AS_GOOD * result.loss and least_mean(best.losses - result.losses) > 0
+        return is_less and set(_unproven(result)) <= set(_unproven(best))
+
+    def _rank(self, rule: Rule) -> tuple[int, float]:
+        """Budgets that are shown to hold, then loss. `strict` is safest, so it wins a tie."""
+        result, allowance = self.rules[rule], AS_GOOD if rule == Rule.STRICT else 1
+        return len(_unproven(result)), (result.loss + 1e-12) / allowance
 
 
 def faults(result: Score, trial: Trial, share: float = 1.0) -> list[Fault]:
@@ -55,8 +56,8 @@ def faults(result: Score, trial: Trial, share: float = 1.0) -> list[Fault]:
     found = []
     for index, each in enumerate(result.classes):
         rate, upper = each.violation_rate, result.bounds[index].upper
-        # With too few slots for any bound to fit, only the rate itself can be held against it.
-        figure = rate if _has_too_few_slots(result, index) or not rate else upper
+        # Where there is no more evidence to be had, only the rate itself can be held against it.
+        figure = rate if result.is_of_trace or _is_rare(result, index) or not rate else upper
         if each.budget is not None and figure > share * each.budget:
             reason = (
                 f"{each.name}'s violation rate is {percent(rate)}, and may be {percent(upper)}, "
@@ -84,10 +85,16 @@ def doubts(result: Score, trial: Trial) -> Iterator[str]:
         yield f"{trial.shortfall}, so losses and delays may yet be worse"
     for index, each in enumerate(result.classes):
         upper, packets = result.bounds[index].upper, each.received / result.playings
-        if each.budget and _has_too_few_slots(result, index) and upper > each.budget:
+        is_unproven = index in _unproven(result) and each.violation_rate <= (each.budget or 0)
+        if is_unproven and _is_rare(result, index):
             yield (
                 f"{each.name} is too rare to judge: in {each.active_slots / result.playings:,.0f} "
                 f"active slots, its violation rate could be anything up to {percent(upper)}"
+            )
+        elif is_unproven and result.is_of_trace:
+            yield (
+                f"the trace is too short to judge {each.name}: its violation rate is "
+                f"{percent(each.violation_rate)} here, and may be {percent(upper)} elsewhere"
             )
         elif each.max_missed and packets < packets_needed(each.max_missed):
             yield (
@@ -96,7 +103,13 @@ def doubts(result: Score, trial: Trial) -> Iterator[str]:
             )
 
 
-def _has_too_few_slots(result: Score, index: int) -> bool:
+def _unproven(result: Score) -> list[int]:
+    """The classes whose violation rate may be over their `budget`."""
+    pairs = enumerate(zip(result.classes, result.bounds, strict=True))
+    return [index for index, (each, bounds) in pairs if each.budget and bounds.upper > each.budget]
+
+
+def _is_rare(result: Score, index: int) -> bool:
     each = result.classes[index]
     return each.active_slots / result.playings < slots_needed(each.budget)
 

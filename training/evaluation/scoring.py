@@ -13,7 +13,7 @@ from gateway.policy.loading import Policy, load_policy, policy_name, prepare
 from gateway.scheduler.report import ClassReport, summarise
 from gateway.traces.recording import read_recording
 from training.evaluation.confidence import Bounds, Rates, rate_bounds
-from training.evaluation.trial import STRETCH_SLOTS, Trial
+from training.evaluation.trial import STRETCH_SLOTS, Trial, trace_slots
 from training.simulation.conditions import Conditions
 from training.simulation.simulator import Simulator
 
@@ -30,12 +30,14 @@ class Score:
 
     name: str
     loss: float
+    carried: float  # bytes a slot
     classes: list[ClassReport]
     bounds: list[Bounds]  # on the violation rate
     delay_counts: list[list[int]]  # of packets, in the core's histogram
     peak_backlogs: list[int]
     growth: list[int]  # of the backlog, while it was counted
-    playings: float  # of the same stretch of a trace
+    is_of_trace: bool  # so no longer trial could give more evidence
+    playings: float  # of the same stretch of it
     # By sample, so that two policies can be compared on the same stretches of traffic.
     losses: Rates = field(compare=False)  # weighted packets
     misses: Rates = field(compare=False)  # each class's missed packets
@@ -83,11 +85,13 @@ def score(
     return Score(
         name=policy_name(policy),
         loss=sum(each.loss for each in reports),
+        carried=float(queues["totals"]["sent_bytes"].sum() / total["slots"][0]),
         classes=reports,
         bounds=rate_bounds(violations, active),
         delay_counts=queues["totals"]["deliveries" if queues["confirms"][0] else "delays"].tolist(),
         peak_backlogs=peaks.tolist(),
         growth=growth.tolist(),
+        is_of_trace=trace_slots(config, trial.part) is not None,
         playings=sampling.playings,
         losses=lost @ [each.weight for each in config.classes],
         misses=missed,
@@ -105,7 +109,8 @@ def as_json(result: Score) -> dict[str, Any]:
         }
         for index, each in enumerate(result.classes)
     ]
-    return {"name": result.name, "loss": result.loss, "classes": classes}
+    figures = {"name": result.name, "loss": result.loss, "bytes_per_slot": result.carried}
+    return figures | {"classes": classes}
 
 
 def _settled(config: Config, policy: Policy, conditions: Conditions, slots: int) -> Simulator:

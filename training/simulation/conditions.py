@@ -93,3 +93,14 @@ class Conditions:
             return 1, length
         size = min(self._block_slots, kept // _LEAST_BLOCKS)
         return (kept // size + (self._part == "even")) // 2, size
+
+
+class Copies:
+    """The same runs several times over, so that policies can be compared in one batch."""
+
+    def __init__(self, conditions: Conditions, copies: int) -> None:
+        self._conditions, self._copies, self.runs = conditions, copies, conditions.runs * copies
+
+    def draw(self, slots: int) -> Block:
+        block = self._conditions.draw(slots)
+        return Block._make(np.concatenate([each] * self._copies, 1) for each in block)

@@ -9,8 +9,7 @@ from pydantic import Field
 from gateway.config import Config
 from gateway.config.links import BYTES_PER_MEGABIT, Link, MeasuredLink, RecordedLink
 from gateway.traces.recording import Header, read_recording
-from training.settings import read_settings
-from training.simulation.stated_path import DEEP_BUFFER_BYTES, MOST_LOSS
+from training.settings import DEEP_BUFFER_BYTES, MOST_LOSS, read_settings
 
 
 @dataclass(frozen=True)
