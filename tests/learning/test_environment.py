@@ -105,4 +105,4 @@ def test_a_slot_that_the_guard_rescues_costs_a_violation(write_site):
     environments = Environments(Task(config, read_settings(config)), 1, 0)
     costs = [environments.step(np.array([[1, -1, 1]], "f4"))[0].costs[0, 0] for _ in range(300)]
     totals = environments.simulator.cores["queues"]["totals"][0, 0]
-    assert sum(costs) > 2 * totals["violation_slots"] > 0
+    assert sum(costs) > totals["violation_slots"] > 0

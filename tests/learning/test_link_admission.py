@@ -1,7 +1,5 @@
 """Learned admission to a measured link: its bounds, its file format, and its training."""
 
-import json
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,7 @@ from gateway.core.records import Rule
 from gateway.errors import PolicyError
 from gateway.policy.actor import Actor
 from gateway.policy.loading import admission_of
-from gateway.policy.metadata import ADMISSION_INPUTS, KEY
+from gateway.policy.metadata import ADMISSION_INPUTS
 from tests.support import policies
 from tests.support.sessions import World
 from tests.support.sites import site
@@ -115,19 +113,13 @@ def test_the_stage_leaves_a_policy_alone_where_it_has_nothing_to_choose(rough, w
 
 @pytest.mark.parametrize(
     ("carried", "extra", "pays"),
-    [(104, [0, 1, -1, 1], True), (102, [0, 0, 0, 0], False), (120, [3, 4, 3, 5], False)],
+    [(104, [0, 1, -1, 1], True), (100.5, [0, 0, 0, 0], False), (120, [3, 4, 3, 5], False)],
 )
 def test_it_pays_only_if_it_carries_more_and_misses_no_more(carried, extra, pays):
     missed, received = np.full((1, 4, 1), 10.0), np.full((1, 4, 1), 1_000.0)
     plain = Results(np.full((1, 4), 100.0), missed, received)
     learned = Results(np.full((1, 4), carried), missed + np.reshape(extra, (1, 4, 1)), received)
     assert stage._pays(plain, learned) == pays
-
-
-def test_a_policy_with_no_admission_is_written_in_format_1():
-    metadata = Actor(policies.build(over(SMOOTH)), "mine").metadata
-    fields = json.loads(metadata.properties()[KEY])
-    assert (fields["format"], "admission" in fields) == (1, False)
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_playing_a_trace_again_is_no_more_evidence(write_site, tmp_path):
     rng = np.random.default_rng(0)
     working = np.repeat(rng.random(400) > 0.05, 100)
     (tmp_path / "link.up").write_text("\n".join(map(str, 1 + np.flatnonzero(working))))
-    promise = offering(500, "deadline_ms = 30\nbudget = 0.1")
+    promise = offering(500, "deadline_ms = 30\nbudget = 0.045")
     config = load_config(write_site(promise, link='source = "trace", file = "link.up"'))
 
     def margin(trial):
