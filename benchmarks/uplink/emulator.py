@@ -1,12 +1,11 @@
-"""One direction of a path: a policer, a tail-drop buffer, a bottleneck, loss, and then delay.
+"""What a path adds to `gateway.demo.path.Way`: a varying rate, a policer, runs of loss and a NAT.
 
-A packet's fate is worked out when it enters. Times are in seconds.
+Times are in seconds.
 """
 
 import bisect
 import itertools
 import struct
-from collections import deque
 
 import numpy as np
 
@@ -42,28 +41,6 @@ class Capacity:
         ms = min(bisect.bisect_right(totals, rest), len(totals) - 1) - 1
         part = (rest - totals[ms]) / (totals[ms + 1] - totals[ms] or 1)
         return (laps * (len(totals) - 1) + ms + part) / 1_000
-
-
-class Way:
-    def __init__(self, capacity, buffer, delay, losses, policer=None):
-        self.flying = deque()  # when each packet comes out, and the packet
-        self._capacity, self._room, self._delay = capacity, buffer, delay
-        self._losses, self._policer = losses, policer
-        self._queue = deque()  # when each leaves the buffer, and its size
-
-    def take(self, packet, now, origin):
-        """The link's capacity is counted from `origin`."""
-        queue, size = self._queue, len(packet)
-        while queue and queue[0][0] <= now:
-            self._room += queue.popleft()[1]
-        if size > self._room or (self._policer and not self._policer.admits(size, now)):
-            return
-        before = self._capacity.bytes_by((queue[-1][0] if queue else now) - origin)
-        leaves = origin + self._capacity.time_for(before + size)
-        queue.append((leaves, size))
-        self._room -= size
-        if not next(self._losses):
-            self.flying.append((leaves + self._delay, packet))
 
 
 class Policer:

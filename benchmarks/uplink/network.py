@@ -15,8 +15,9 @@ import time
 from typing import NamedTuple
 
 from benchmarks import rig
-from benchmarks.uplink.emulator import Capacity, Nat, Policer, Way, losses
+from benchmarks.uplink.emulator import Capacity, Nat, Policer, losses
 from benchmarks.uplink.namespaces import Namespace
+from gateway.demo.path import Way
 
 FAR_ADDRESS = "10.77.0.2"
 
@@ -44,7 +45,7 @@ class Network:
         self._address_edge()
         self.far.ip(f"address add {FAR_ADDRESS}/32 dev wan")
         self.far.ip("route add 10.77.0.0/24 dev wan congctl cubic")
-        self.far.fork(self._carry, tuns, _ways(route, random.Random(seed)))
+        self.far.fork(self._carry, tuns, *_ways(route, random.Random(seed), self.origin))
 
     def change_address(self):
         self.edge.ip("address flush dev wan")
@@ -70,7 +71,7 @@ class Network:
         self.edge.ip(f"address add 10.77.0.{self._host}/32 dev wan")
         self.edge.ip(f"route replace {FAR_ADDRESS} dev wan congctl {self._control}")
 
-    def _carry(self, tuns, ways):
+    def _carry(self, tuns, ways, policer):
         gc.disable()
         os.nice(-10)  # a real link does not wait for the processor
         nat = Nat()
@@ -84,17 +85,28 @@ class Network:
             for way, source, sink in zip(ways, tuns, reversed(tuns), strict=True):
                 if source in ready:
                     packet = nat.translate(os.read(source, 2_048), outward=way is ways[0])
-                    if packet and not self.is_cut.value:
-                        way.take(packet, now, self.origin.value)
-                while way.flying and way.flying[0][0] <= now:
-                    os.write(sink, way.flying.popleft()[1])
+                    passes = packet and not self.is_cut.value
+                    if passes and policer and way is ways[0]:
+                        passes = policer.admits(len(packet), now)
+                    if passes:
+                        way.take(packet, len(packet), now)
+                for packet in way.arrivals(now):
+                    os.write(sink, packet)
 
 
-def _ways(route, rng):
-    delay, lost = route.trip_ms / 2_000, [losses(route.loss, route.run, rng) for _ in range(2)]
+def _ways(route, rng, origin):
+    """The way out and the way back, and the policer of the first."""
+
+    def way(capacity, buffer):
+        def finish(start, size):
+            return origin.value + capacity.time_for(capacity.bytes_by(start - origin.value) + size)
+
+        lost = losses(route.loss, route.run, rng)
+        return Way(finish, buffer, route.trip_ms / 2_000, lambda _: next(lost))
+
     policer = Policer(route.capacity.bytes_by(3) / 375_000) if route.is_policed else None
-    out = Way(_FAST if policer else route.capacity, route.buffer, delay, lost[0], policer)
-    return out, Way(route.back, _BACK_BUFFER, delay, lost[1])
+    out = way(_FAST if policer else route.capacity, route.buffer)
+    return (out, way(route.back, _BACK_BUFFER)), policer
 
 
 def _open_tun(stack, namespace):

@@ -4,7 +4,7 @@ import math
 import signal
 import sys
 import threading
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,24 +13,83 @@ from gateway.commands.views import class_table
 from gateway.errors import GatewayError
 from gateway.system import terminal
 
-
-def demo(
-    seconds: Annotated[float, typer.Option(callback=positive, help="How long to run.")] = 10,
-    policy: Annotated[str, typer.Option(help="A rule, a shipped policy or a file.")] = "paper",
-    as_json: AsJson = False,
-) -> None:
-    """Carry the paper's load through a real gateway, and account for every packet."""
+if TYPE_CHECKING:
     from rich.live import Live
 
+_STOPS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+
+def demo(
+    uplink: Annotated[
+        bool,
+        typer.Option("--uplink", help="Cross a slow, lossy link with an outage, beside a proxy."),
+    ] = False,
+    seconds: Annotated[
+        float | None,
+        typer.Option(callback=positive, help="How long to run: 10, or 30 with --uplink."),
+    ] = None,
+    policy: Annotated[
+        str | None,
+        typer.Option(help="A rule, a shipped policy or a file: paper, or strict with --uplink."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Carry the paper's load through a real gateway, or alarms across a bad link."""
+    for number in _STOPS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _interrupt)
+    if uplink:
+        _uplink_demo(seconds or 30, "strict" if policy is None else policy, as_json)
+    else:
+        _paper_demo(seconds or 10, "paper" if policy is None else policy, as_json)
+
+
+def _interrupt(*_: object) -> None:
+    """Unwind, so that the demo clears up after itself, and let no second signal cut that short."""
+    for number in _STOPS:
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def _live() -> "Live":
+    from rich.live import Live
+
+    return Live(console=terminal.console(stderr=True), transient=True, auto_refresh=False)
+
+
+def _uplink_demo(seconds: float, policy: str, as_json: bool) -> None:
+    from gateway.demo import uplink, uplink_view
+    from gateway.demo.timing import Plan
+
+    if not 1 <= seconds <= 3_600:
+        raise typer.BadParameter("should be from 1 to 3,600 with --uplink", param_hint="--seconds")
+    plan = Plan(seconds)
+    print("Starting a gateway, its receiver and a plain proxy.", file=sys.stderr)
+    with _live() as live:
+        run, status = uplink.run_demo(
+            plan,
+            policy,
+            lambda run: live.update(uplink_view.progress(run), refresh=True),
+            live.console.print,
+        )
+    if as_json:
+        terminal.print_json(run.summary() | {"policy": status["policy"]})
+    else:
+        terminal.console().print(uplink_view.report(run, status["policy"]))
+    if not run.figures("gateway").once_and_in_order:
+        raise GatewayError("the gateway did not deliver every alarm once and in order")
+
+
+def _paper_demo(seconds: float, policy: str, as_json: bool) -> None:
     from gateway.demo.paper import run_demo
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up after itself
-    print("Starting a gateway. The first start compiles its kernels.", file=sys.stderr)
-    with Live(console=terminal.console(stderr=True), transient=True, auto_refresh=False) as live:
+    print("Starting a gateway.", file=sys.stderr)
+    with _live() as live:
         result = run_demo(
             seconds,
             policy,
             lambda status: live.update(class_table(status["classes"]), refresh=True),
+            live.console.print,
         )
     classes = result.status["classes"]
     if as_json:

@@ -1,15 +1,9 @@
 """The real daemon under the paper's load, with a producer and a consumer in other processes."""
 
-import multiprocessing
 import re
-import signal
 import socket
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -18,14 +12,13 @@ from typing import Any
 from gateway.config import load_config
 from gateway.daemon import control_client
 from gateway.demo.loadgen import Consumers, Producers
-from gateway.errors import GatewayError
+from gateway.demo.processes import child, free_ports, policy_line, scratch, service
 from gateway.policy.loading import prepare
-from gateway.policy.names import SHIPPED, fetch, locate
+from gateway.policy.names import SHIPPED, fetch
 from gateway.ports.sockets import Sockets
 
 Status = dict[str, Any]
 
-_START_SECONDS = 300  # enough to compile the kernels on a slow machine
 _SETTLE_SECONDS = 10
 _REFRESH_SECONDS = 0.25
 
@@ -49,15 +42,17 @@ class Result:
         )
 
 
-def run_demo(seconds: float, policy: str, show: Callable[[Status], None]) -> Result:
+def run_demo(
+    seconds: float, policy: str, show: Callable[[Status], None], say: Callable[[str], None]
+) -> Result:
     """Carry the load for `seconds`, calling `show` a few times a second."""
-    with ExitStack() as stack:
-        file = _write_config(Path(stack.enter_context(tempfile.TemporaryDirectory())), policy)
+    with scratch() as (stack, folder):
+        file = _write_config(folder, policy)
         slots = max(1, round(seconds * 1000 / load_config(file).slot_ms))
-        stack.enter_context(_daemon(file))
-        consumer = stack.enter_context(_child(_consume, file))
+        stack.enter_context(service("run", file, say))
+        consumer = stack.enter_context(child(_consume, file))
         consumer.recv()
-        producer = stack.enter_context(_child(_produce, file, slots))
+        producer = stack.enter_context(child(_produce, file, slots))
         producer.recv()
         started = time.monotonic()
         while not producer.poll(_REFRESH_SECONDS):
@@ -75,45 +70,12 @@ def _write_config(folder: Path, policy: str) -> Path:
     """The paper's site, moved to endpoints that nothing else can be using."""
     paper = SHIPPED / "paper.toml"
     prepare(load_config(paper), fetch(policy))  # so that an error names the user's own file
-    if found := locate(policy):
-        policy = f"./{found.name}"
-        (folder / policy).symlink_to(found)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    (port,) = free_ports(socket.SOCK_STREAM)
     site = re.sub(r"tcp://127.0.0.1:", "ipc://", paper.read_text())
-    site = re.sub(r"(?m)^policy = .*", lambda _: f"policy = {_quoted(policy)}", site)
+    site = re.sub(r"(?m)^policy = .*", lambda _: policy_line(policy, folder), site)
     file = folder / "demo.toml"
     file.write_text(f'state_dir = "state"\nmetrics = "127.0.0.1:{port}"\n{site}')
     return file
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-
-@contextmanager
-def _daemon(file: Path) -> Iterator[None]:
-    log = file.with_suffix(".log")
-    with log.open("w") as stream:
-        command = [sys.executable, "-P", "-m", "gateway", "run", str(file)]
-        process = subprocess.Popen(command, stdout=stream, stderr=stream)
-    try:
-        deadline = time.monotonic() + _START_SECONDS
-        while not _answers(file):
-            if process.poll() is not None or time.monotonic() > deadline:
-                raise GatewayError(f"the gateway did not start:\n{log.read_text()}")
-            time.sleep(0.05)
-        yield
-    finally:
-        process.terminate()
-        process.wait()
-
-
-def _answers(file: Path) -> bool:
-    try:
-        return bool(control_client.request(file, "status"))
-    except control_client.NotRunning:
-        return False
 
 
 def _settled(file: Path, produced: int) -> Status:
@@ -127,23 +89,7 @@ def _settled(file: Path, produced: int) -> Status:
             return status
 
 
-@contextmanager
-def _child(work: Callable[..., None], *arguments: Any) -> Iterator[Connection]:
-    ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=work, args=(theirs, *arguments))
-    process.start()
-    theirs.close()
-    try:
-        yield ours
-    except EOFError:
-        raise GatewayError("the demo's producer or consumer stopped early") from None
-    finally:
-        process.terminate()
-        process.join()
-
-
 def _produce(parent: Connection, file: Path, slots: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     config = load_config(file)
     with Sockets(config) as sockets:
         producers = Producers(config, sockets)
@@ -155,7 +101,6 @@ def _produce(parent: Connection, file: Path, slots: int) -> None:
 
 
 def _consume(parent: Connection, file: Path) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     config = load_config(file)
     with Sockets(config) as sockets:
         consumers = Consumers(config, sockets)
