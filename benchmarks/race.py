@@ -2,11 +2,13 @@
 
     pip install stable-baselines3 && python -m benchmarks.race [CONFIG]
 
-Each side learns for two minutes, on one thread. Every few seconds its clock is stopped, and its
-deterministic actor is scored as the daemon would run it. The peer has our layers and batch, and is
-charged 1 for each unit of cost, since it has no constraints of its own.
+Each side learns for two minutes of processor time, on one thread. Now and then its clock is stopped
+and its deterministic actor is scored, and the best that keeps every budget stands. There is no
+guard, as in `GatewayEnv`: under it, even an untrained actor is as good as `edf`. The peer has our
+layers and batch, and is charged 1 for each unit of cost, since it has no constraints of its own.
 """
 
+import math
 import time
 from pathlib import Path
 from typing import Annotated
@@ -67,25 +69,22 @@ def peer(config):
 
 
 def race(config, side, bar):
-    steps, spent, reached, latest = side(config), 0.0, None, None
+    steps, spent, reached, best = side(config), 0.0, None, math.inf
     for seconds in LOOKS:
-        started = time.monotonic()
-        for latest in steps:  # noqa: B007
-            if spent + time.monotonic() - started >= seconds:
-                break
-        spent += time.monotonic() - started
+        started = time.process_time()
+        latest = next(each for each in steps if spent + time.process_time() - started >= seconds)
+        spent += time.process_time() - started
         result = score(config, latest(), TRIAL)
-        passes = not faults(result, TRIAL)
-        if reached is None and passes and result.loss <= bar:
-            reached = spent
+        best = best if faults(result, TRIAL) else min(best, result.loss)
+        reached = reached or (spent if best <= bar else None)
     when = f"in {reached:.0f} s" if reached else "never"
-    outcome = f"loss {result.loss:.3f}{'' if passes else ', over a budget,'} after {spent:.0f} s"
-    print(f"{side.__name__}: as good as edf {when}; {outcome}", flush=True)
+    last = f"{result.loss:.3f}{', over a budget' * bool(faults(result, TRIAL))}"
+    print(f"{side.__name__}: as good as edf {when}; best loss {best:.3f}; last {last}", flush=True)
 
 
 def main(file: Annotated[Path, typer.Argument()] = SHIPPED / "three-budgets.toml"):
     torch.set_num_threads(1)
-    config = load_config(file).model_copy(update={"training": {}})
+    config = load_config(file).model_copy(update={"training": {}, "guard": False})
     bar = score(config, Rule.EDF, TRIAL).loss
     print(f"edf: loss {bar:.3f}")
     for side in ours, peer:
