@@ -108,10 +108,8 @@ def _checkpoints(recipe: Recipe, name: str, on_step: OnStep) -> list[Checkpoint]
             curve.append(_judge(recipe, name, copy.deepcopy(agent.actor), state))
         on_step(_best(curve) if curve else None)
     best = _best(curve)
-    for round_, trim in enumerate(
-        trims(best.network, task, seed) if task.shares_waiting else (), 1
-    ):
-        if round_ == settings.trim_rounds:
+    for round_, trim in enumerate(trims(best.network, task, seed), 1):
+        if round_ == task.trim_rounds:
             curve.append(_judge(recipe, name, best.network, best.progress, trim))
         on_step(_best(curve))
     return curve

@@ -32,7 +32,7 @@ _SAFE_BUDGET_SHARE = 0.9
 
 def trims(actor: GaussianActor, task: Task, seed: int) -> Iterator[Trim]:
     """After each round of the search, the best offsets so far."""
-    rng, rounds = np.random.default_rng(seed), task.settings.trim_rounds
+    rng, rounds = np.random.default_rng(seed), task.trim_rounds
     environments = affordable_environments(task)
     pairs = max(1, min(_PAIRS, environments // 2))
     runs = max(1, min(_PATH_RUNS if path_of(task.config) else _RUNS, environments // (2 * pairs)))

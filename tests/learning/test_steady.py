@@ -55,6 +55,13 @@ def test_a_backlog_that_outlasts_every_run_is_owned_up_to(write_site, monkeypatc
     assert "still growing after 32 s" in next(doubts(result, trial))
 
 
+def test_a_large_backlog_does_not_hide_a_small_one_that_is_growing(write_site):
+    """The first class's grows by a tenth of a packet a slot."""
+    slow = offering(1_010, "buffer_packets = 500", "periodic")
+    file = write_site(slow, offering(90_000, "buffer_packets = 10_000"), link=LINK)
+    assert find_horizon(load_config(file)).settle > 5_000
+
+
 @pytest.mark.parametrize(("deadline_ms", "settle"), [(50, 800), (60_000, 12_000)])
 def test_runs_outlast_the_deadlines(write_site, deadline_ms, settle):
     file = write_site(offering(500, f"deadline_ms = {deadline_ms}\nbudget = 0.1"), link=LINK)

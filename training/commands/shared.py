@@ -38,7 +38,7 @@ def train_with_progress(recipe: "Recipe", name: str) -> "Trained":
     from training.commands import display
 
     settings, done = recipe.task.settings, itertools.count()
-    total = settings.steps + _STEPS_A_ROUND * settings.trim_rounds * recipe.task.shares_waiting
+    total = settings.steps + _STEPS_A_ROUND * recipe.task.trim_rounds
     with display.progress("training", total, log=True) as bar:
 
         def on_step(best: trainer.Checkpoint | None) -> None:

@@ -36,6 +36,7 @@ class Task:
         self.shares_waiting = settings.action == "waiting"
         self.config = simulated(config, guard=self.shares_waiting)
         self.settings, self.settle_slots = settings, settle_slots
+        self.trim_rounds = settings.trim_rounds if self.shares_waiting else 0
         self._profiles = profiles(config)
         state = [
             Series(feature=feature, window=settings.window, scales=self._scales(feature))

@@ -8,7 +8,7 @@ import numpy as np
 from gateway.config import Config
 from gateway.core.records import Rule
 from gateway.traces.arrivals import profiles
-from training.evaluation.confidence import packets_needed, slots_needed
+from training.evaluation.confidence import Rates, packets_needed, slots_needed
 from training.evaluation.trial import STRETCH_SLOTS, Trial, trace_slots
 from training.simulation.conditions import Conditions, Part
 from training.simulation.inputs import has_traced_traffic
@@ -30,19 +30,18 @@ class Horizon(NamedTuple):
 
 
 def find_horizon(config: Config) -> Horizon:
-    """Play `headroom`, which fills every buffer, until the backlog stops growing."""
+    """Play `headroom`, which fills every buffer, until every class's backlog stops growing."""
     most = _MOST_SETTLE
     while most > _LEAST_SETTLE and runs_that_fit(config, 2 * most) < _LEAST_RUNS:
         most //= 2
-    conditions = Conditions(
-        config, min(2 * _LEAST_RUNS, runs_that_fit(config, most)), 0, part="odd"
-    )
+    runs = min(2 * _LEAST_RUNS, runs_that_fit(config, most))
+    conditions = Conditions(config, runs, 0, part="odd")
     conditions.scatter()
     simulator, played = Simulator(config, conditions), _LEAST_SETTLE // 2
-    before = _mean_backlog(simulator, played)
+    before, slack = _mean_backlogs(simulator, played), [1 + each.mean for each in profiles(config)]
     span = f"{most * config.slot_ms / 1000:,.0f} s, which is the longest that a run can settle"
-    while (backlog := _mean_backlog(simulator, played)) > _SETTLED_GROWTH * before + 1:
-        before, played = backlog, 2 * played
+    while ((now := _mean_backlogs(simulator, played)) > _SETTLED_GROWTH * before + slack).any():
+        before, played = now, 2 * played
         if played >= most:
             return Horizon(most, f"the backlog was still growing after {span}")
     guarded = [each for each in config.classes if each.allowed_missed is not None]
@@ -58,10 +57,9 @@ def steady_trial(
     total, slots = runs * slots, max(slots, horizon.settle // 2)
     if length := trace_slots(config, part):
         stretches = math.ceil(length / slots)
-        playings = (
-            1 if has_traced_traffic(config) else total // (length + stretches * horizon.settle)
-        )
-        return Trial(stretches * max(1, playings), length // stretches, seed, part, *horizon)
+        playings = total // (length + stretches * horizon.settle)
+        playings = 1 if has_traced_traffic(config) else max(1, playings)
+        return Trial(stretches * playings, length // stretches, seed, part, *horizon)
     wanted = max((each for each in _slots_wanted(config) if each < math.inf), default=0)
     total = min(max(total, round(1.5 * wanted)), _MOST_STRETCHING * total)
     runs = max(_LEAST_RUNS, total // max(slots, horizon.settle))
@@ -99,6 +97,6 @@ def _slots_wanted(config: Config) -> list[float]:
     ]
 
 
-def _mean_backlog(simulator: Simulator, slots: int) -> float:
+def _mean_backlogs(simulator: Simulator, slots: int) -> Rates:
     stretches = (simulator.run(Rule.HEADROOM, STRETCH_SLOTS) for _ in range(slots // STRETCH_SLOTS))
-    return float(np.mean([each["backlog"].sum(-1).mean() for each in stretches]))
+    return np.asarray(np.mean([each["backlog"].mean((0, 1)) for each in stretches], 0))
