@@ -34,6 +34,8 @@ class Retraining:
     def __init__(self, config: Config, file: Path, seed: int) -> None:
         replay = replaying(config, file)
         self.recording = read_recording(file)
+        if not self.recording.capacity.any():
+            raise GatewayError("the link was down for the whole recording; record once it is back")
         lost = sum(each.stop - each.start for each in find_outages(replay))
         if (slots := len(self.recording.capacity) - lost) < _LEAST_SLOTS:
             raise GatewayError(
@@ -41,8 +43,6 @@ class Retraining:
                 f"to learn from and to judge on; it needs {_LEAST_SLOTS:,}, and minutes of traffic "
                 "are better"
             )
-        if not self.recording.capacity.any():
-            raise GatewayError("the link was down for the whole recording; record once it is back")
         self.recipe = make_recipe(replay, seed)
         self.baselines = self.recipe.baselines
         served = self.baselines.score(prepare(config, self.recording.policy))

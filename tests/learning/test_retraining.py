@@ -11,6 +11,7 @@ from tests.support.recordings import record
 from training.evaluation.steady import Horizon, steady_trial
 from training.retraining import Retraining
 from training.simulation.inputs import replaying
+from training.simulation.outages import find_outages
 
 # The link cannot carry both classes, and a drop from the second costs a hundredth as much.
 UNEQUAL = "deadline_ms = 50\nbudget = 0.1\nweight = 100", ""
@@ -93,6 +94,13 @@ def test_an_outage_is_named_and_set_aside(run, write_site, tmp_path):
     assert "An outage is set aside, from 30 s to 71 s into the recording." in out
     whole = json.loads(run("evaluate", config.file, "--recording", file, "--json")[1])
     assert whole["policies"][0]["classes"][0]["missed_fraction"] > 0.3
+
+
+def test_a_fast_spell_does_not_make_the_rest_an_outage(write_site, tmp_path):
+    config, capacity = load_config(write_site()), np.full(12_000, 16, "f4")
+    capacity[:1_000] *= 1_000
+    file = record(config, tmp_path / "day.npz", 12_000, capacity=capacity)
+    assert find_outages(replaying(config, file)) == []
 
 
 @pytest.mark.parametrize(("working", "words"), [(0, "was down"), (900, "800 slots outside its")])

@@ -12,6 +12,8 @@ from training.evaluation.acceptance import doubts, faults
 from training.evaluation.scoring import score
 from training.evaluation.steady import Horizon, find_horizon, steady_trial
 from training.evaluation.trial import Trial
+from training.simulation.conditions import Conditions
+from training.simulation.simulator import Simulator
 
 LINK = 'source = "fixed", rate_pps = 1_000'
 
@@ -76,6 +78,15 @@ def test_a_rare_class_gets_a_longer_trial_or_a_warning(run, write_site, tmp_path
     status, out, _ = run("train", file, "-o", tmp_path / "policy.onnx")
     assert status == 0
     assert ("The policy passes" in out, "c0 is too rare to judge" not in out) == (is_enough,) * 2
+
+
+def test_a_budget_of_zero_is_given_no_credit_that_it_could_never_earn(write_site):
+    config = load_config(write_site("deadline_ms = 20\nbudget = 0", ""))
+    trial = Trial(8, 1_000, 0, settle=200)
+    assert score(config, Rule.STATIC, trial).loss == score(config, Rule.STRICT, trial).loss > 0
+    simulator = Simulator(config, Conditions(config, 1, 0))
+    simulator.give_credit(5)
+    assert simulator.cores["queues"][["credit", "missed_credit"]][0, 0].tolist() == (0, 0)
 
 
 def test_playing_a_trace_again_is_no_more_evidence(write_site, tmp_path):

@@ -100,7 +100,7 @@ def verdict(trained: "Trained", site: Path | None) -> str:
     lines = [f"The policy {outcome}, with loss {policy.loss:.3f}."]
     if method != "csac" and not trained.admission_gain:
         command = shlex.join(["csac-gateway", "swap", str(site or "CONFIG"), method])
-        lines.insert(0, f"Nothing beats the rule {method}; put it in service with `{command}`.")
+        lines.insert(0, f"Nothing beats the rule {method}, which `{command}` puts in service.")
         lines[1] += " It only names that rule."
     elif baselines.best_rule is None:
         lines[0] += " No rule passes."

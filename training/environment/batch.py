@@ -30,8 +30,7 @@ def settled(task: Task, conditions: Supply) -> Simulator:
     simulator = Simulator(task.config, conditions)
     for _ in range(task.settle_slots // _SETTLE_STRETCH):
         simulator.run(Rule.HEADROOM, _SETTLE_STRETCH)
-    queues = simulator.cores["queues"]
-    queues["credit"] = queues["missed_credit"] = NEVER
+    simulator.give_credit(NEVER)
     return simulator
 
 

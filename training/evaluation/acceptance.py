@@ -86,12 +86,12 @@ def doubts(result: Score, trial: Trial) -> Iterator[str]:
     for index, each in enumerate(result.classes):
         upper, packets = result.bounds[index].upper, each.received / result.playings
         is_unproven = index in _unproven(result) and each.violation_rate <= (each.budget or 0)
-        if is_unproven and _is_rare(result, index):
+        if is_unproven and not result.is_of_trace:
             yield (
                 f"{each.name} is too rare to judge: in {each.active_slots / result.playings:,.0f} "
                 f"active slots, its violation rate could be anything up to {percent(upper)}"
             )
-        elif is_unproven and result.is_of_trace:
+        elif is_unproven:
             yield (
                 f"the trace is too short to judge {each.name}: its violation rate is "
                 f"{percent(each.violation_rate)} here, and may be {percent(upper)} elsewhere"

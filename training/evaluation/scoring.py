@@ -116,8 +116,7 @@ def as_json(result: Score) -> dict[str, Any]:
 def _settled(config: Config, policy: Policy, conditions: Conditions, slots: int) -> Simulator:
     simulator = Simulator(config, conditions)
     if slots:
-        queues = simulator.cores["queues"]
-        queues["credit"] = queues["missed_credit"] = _FIRST_CREDIT
+        simulator.give_credit(_FIRST_CREDIT)
     for done in range(0, slots, STRETCH_SLOTS):
         simulator.run(policy, min(STRETCH_SLOTS, slots - done))
     return simulator

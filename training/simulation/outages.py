@@ -9,7 +9,7 @@ from gateway.config.links import RecordedLink
 from gateway.traces.recording import read_recording
 
 _LEAST_SECONDS = 3  # a shorter stall is in a radio link's nature
-_DEAD_SHARE = 0.02  # of what a working second carries
+_DEAD_SHARE = 0.02  # of what a working second carries, and of what is offered in one
 
 
 class Outage(NamedTuple):
@@ -21,11 +21,14 @@ def find_outages(config: Config) -> list[Outage]:
     """Where the recorded link carried next to nothing, with the second on either side."""
     if not isinstance(config.link, RecordedLink):
         return []
-    capacity = read_recording(config.link.file).capacity
+    recording = read_recording(config.link.file)
+    capacity = recording.capacity
+    offered = recording.bytes if config.link.counts_bytes else recording.packets
     edges = np.arange(0, len(capacity), max(1, round(1000 / config.slot_ms)))
     edges = np.append(edges, len(capacity))
     rates = np.add.reduceat(capacity, edges[:-1], dtype=float) / np.diff(edges)
-    is_dead = rates < _DEAD_SHARE * (rates @ rates) / max(rates.sum(), 1e-9)
+    working = (rates @ rates) / max(rates.sum(), 1e-9)
+    is_dead = rates <= _DEAD_SHARE * min(working, offered.sum() / len(capacity))
     changes = np.flatnonzero(np.diff(is_dead, prepend=False, append=False)).reshape(-1, 2)
     found: list[Outage] = []
     for first, last in changes[np.diff(changes)[:, 0] >= _LEAST_SECONDS]:

@@ -85,6 +85,12 @@ class Simulator:
         calls.observe(self.cores, inputs, states)
         return states
 
+    def give_credit(self, amount: float) -> None:
+        """Put so much in each of the guard's accounts that could ever earn it, up to their caps."""
+        queues = self.cores["queues"]
+        queues["credit"] = amount * (queues["settings"]["credit_gain"] > 0)
+        queues["missed_credit"] = amount * (queues["settings"]["max_missed"] > 0)
+
     def step(self, actions: Floats, beta: float, by_claim: bool = False) -> Records:
         """Play one slot with an action for each run. Returns outcomes by run and class."""
         if actions.shape not in [(len(self.cores), k * len(self._counts)) for k in (1, 2)]:
