@@ -5,7 +5,8 @@ from gateway.system import terminal
 
 app = terminal.application("Schedule classes of packets over one link, within their deadlines.")
 for command in (
-    *(demo.demo, setup.init, setup.keygen, setup.check, serve.run, serve.receive, demo.loadgen),
+    *(demo.demo, setup.init, setup.keygen, setup.check, setup.compile),
+    *(serve.run, serve.receive, demo.loadgen),
     *(operate.status, operate.swap, operate.rollback, operate.reload, operate.record),
 ):
     app.command()(command)

@@ -27,9 +27,11 @@ def receive(config: ConfigFile) -> None:
     from gateway.config.receiver import load_receiver_config
 
     far_end = load_receiver_config(config)
+    from gateway.daemon import kernels
     from gateway.uplink.receiver import service
 
     with _logging():
+        kernels.load_receiver()
         service.receive(far_end, signals)
 
 

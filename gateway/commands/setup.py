@@ -1,5 +1,6 @@
 """Commands that prepare a site."""
 
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -64,3 +65,19 @@ def check(
         check_gateway(site, policy) if isinstance(site, Config) else check_receiver(site)
     )
     print(f"{config} is valid.", *facts, *(f"warning: {each}" for each in warnings), sep="\n")
+
+
+def compile() -> None:
+    """Build every kernel now, so that no start has to. Run it after each install or upgrade."""
+    started = time.monotonic()
+    from gateway.daemon.kernels import build_all
+
+    work = build_all()
+    done = f"Compiled {work.compiled} kernels" if work.compiled else "Nothing to compile"
+    places = " and ".join(map(str, sorted(work.folders)))
+    print(f"{done}, in {time.monotonic() - started:.1f} s. The cache is in {places}.")
+    if not work.is_installed:
+        print(
+            "warning: that is outside the install, so a service will use it only if it has the "
+            "same NUMBA_CACHE_DIR, or with none set, the same user"
+        )

@@ -10,6 +10,7 @@ from typing import Any
 
 from gateway.config import Config
 from gateway.config.locations import state_dir
+from gateway.daemon import kernels
 from gateway.daemon.assembly import Daemon
 from gateway.daemon.control_server import Command, claim, serve_commands
 from gateway.daemon.draining import drain
@@ -36,7 +37,7 @@ def run(config: Config, signals: Signals) -> None:
     allow_more_files()
     folder = state_dir(config.file, config.state_dir)
     with claim(folder), Sockets(config) as sockets:
-        log.info("starting; the first start compiles the kernels, which takes a while")
+        kernels.load_gateway(config)
         daemon, supervisor = Daemon(config, folder, sockets), Supervisor()
 
         def run_slot() -> None:

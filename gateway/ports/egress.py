@@ -41,8 +41,7 @@ class Egress:
         self.descriptor: int | None = socket.fileno()
         self._handle, self._message = socket.underlying, np.zeros(libzmq.MESSAGE_WORDS, np.int64)
         self._send = _send_batches if framing == "batch" else _send_plain
-        for send in _send_plain, _send_batches:  # both, so that any run fills the kernel cache
-            send(self._handle, self._message, *blank(0, 0)[:3], _NO_LABEL)
+        load_kernels()
 
     def send(self, packets: Packets, label: Bytes = _NO_LABEL) -> int:
         """A `label` goes before each message, as a frame of its own, if this egress has labels."""
@@ -59,6 +58,11 @@ def pack(packets: Packets) -> bytes:
     frame = np.empty(_batch_bytes(*packets[:3], True), np.uint8)
     _pack(*packets[:3], True, frame)
     return frame.tobytes()
+
+
+def load_kernels() -> None:
+    for send in _send_plain, _send_batches:  # with no packets, neither touches the socket
+        send(0, np.zeros(libzmq.MESSAGE_WORDS, np.int64), *blank(0, 0)[:3], _NO_LABEL)
 
 
 @kernel

@@ -79,7 +79,7 @@ class Reader:
         self._sizes, self._used = np.zeros(MAX_ARRIVALS, np.int64), 0
         self.sizes, self._taken, self._count = self._sizes[:0], 0, 0
         self._view = functools.lru_cache(256)(self._make_view)  # a read's main cost in Python
-        self.read(0, 0)  # loads the kernel now, and not in mid-slot
+        load_kernels()
 
     def read(self, packets: int = MAX_ARRIVALS, size: int = READ_BYTES) -> Packets:
         self.refusal = None
@@ -108,6 +108,11 @@ class Reader:
     @property
     def messages(self) -> int:
         return int(self._reader["messages"].item())
+
+
+def load_kernels() -> None:
+    nowhere = np.zeros(0, PACKET), np.zeros(0, np.int64), np.zeros(0, np.uint8)
+    _read(np.zeros(1, _READER), *nowhere, 0, 0)  # with no room, it does not touch the socket
 
 
 @kernel

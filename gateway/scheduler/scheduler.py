@@ -62,7 +62,7 @@ class Scheduler:
         self.config, self._slot_ns = config, config.slot_ns
         self.cores, rings = build.allocate(config, 1, splits, confirms, logged)
         self.ring = rings[0]
-        _load_kernels(self.ring.dtype)
+        load_kernels(self.ring.dtype)
         queues = self.cores["queues"][0, : len(config.classes)]
         self._refused = queues["slot"]["refused"]
         self._packets, self._behind = queues["packets"], queues["behind"]
@@ -265,7 +265,7 @@ class Scheduler:
 
 
 @functools.cache
-def _load_kernels(packet: np.dtype[np.void]) -> None:
+def load_kernels(packet: np.dtype[np.void]) -> None:
     """A kernel's first call loads or compiles it. Make those calls before any slot has to wait."""
     core, ring = np.zeros(1, CORE), np.zeros(1, packet)
     core["classes"] = core["slot_ns"] = 1

@@ -14,7 +14,7 @@ import numpy as np
 
 from gateway.core import paging
 from gateway.core.queues import place
-from gateway.core.records import NEVER, Disk, Flags, Records, Ring
+from gateway.core.records import CORE, NEVER, PACKET, Disk, Flags, Records, Ring
 from gateway.store.journal import Journal, Lost
 from gateway.store.log import Log, first_numbered
 from gateway.store.packets import Packets, gather
@@ -52,10 +52,6 @@ class KeptLog(Log):
         self._thread: threading.Thread | None = None
         self._is_closing = False
         _restore(*self._at, journal.restored_packets, journal.restored_bytes)
-        _tend(*self._at, NEVER, 0)
-        _recall(*self._at, ring[:0], 0)
-        _lose(*self._at, 0, 0)
-        gather(Packets(ring[:0], np.zeros(0, np.uint8)), np.zeros(0, bool))
 
     @property
     def safe(self) -> int:
@@ -198,6 +194,14 @@ class KeptLog(Log):
             except Exception as error:
                 log.exception("a journal failed")
                 self.journal.problem = f"its journal failed: {error!r}"
+
+
+def load_kernels() -> None:
+    at = np.zeros(1, CORE), np.zeros(1, PACKET), 0
+    _restore(*at, 0, 0)
+    _tend(*at, NEVER, 0)
+    _recall(*at, np.zeros(0, PACKET), 0)
+    _lose(*at, 0, 0)
 
 
 @kernel

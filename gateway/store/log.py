@@ -24,7 +24,7 @@ import numpy as np
 
 from gateway.core import flight
 from gateway.core.queues import place
-from gateway.core.records import NEVER, PACKET, Flags, Ints, Queue, Records, Ring
+from gateway.core.records import CORE, NEVER, PACKET, Flags, Ints, Queue, Records, Ring
 from gateway.store.packets import (
     SEGMENT_BYTES,
     SPARE_SEGMENTS,
@@ -54,7 +54,6 @@ class Log:
         self._segments, self._bases, self._used = [reserve(SEGMENT_BYTES)], np.zeros(1, np.int64), 0
         self._spare: list[Bytes] = []
         self._touched: set[int] = set()  # stretches of the ring, past its first, that are resident
-        self._load_kernels()
 
     @property
     def flying(self) -> int:
@@ -173,17 +172,19 @@ class Log:
                 self._touched.remove(stretch)
                 _release(self._ring[self._first_place + start : self._first_place + stop])
 
-    def _load_kernels(self) -> None:
-        """Now, and not in mid-slot."""
-        self._store(Packets(self._ring[:0], self._segments[0]), _ALL, self.origin, 0)
-        _number_from(*self._at, 0)
-        self._free()
-        _live_places(*self._at)
-        with contextlib.suppress(IndexError):
-            _run(*self._at, 0, 0, self._bases)
-        if self.confirms:
-            self.acknowledge(0, 0)
-            self.rewind()
+
+def load_kernels() -> None:
+    cores = np.zeros(1, CORE)
+    cores["queues"]["confirms"] = True
+    log = Log(cores, ring := np.zeros(1, PACKET), 0)
+    log.store_recalled(Packets(ring[:0], np.zeros(0, np.uint8)))
+    log.acknowledge(0, 0)
+    log.rewind()
+    log._free()
+    _number_from(cores, ring, 0, 0)
+    _live_places(cores, ring, 0)
+    with contextlib.suppress(IndexError):
+        _run(cores, ring, 0, 0, 0, np.zeros(1, np.int64))
 
 
 def _release(records: Records) -> None:

@@ -104,6 +104,10 @@ def reserve(size: int) -> Bytes:
         raise GatewayError(f"cannot reserve {size >> 20:,} MiB; lower buffer_bytes") from None
 
 
+def load_kernels() -> None:
+    gather(blank(0, 0))
+
+
 @kernel
 def extent(packet: Any) -> int:
     """The bytes that a packet takes up."""

@@ -4,6 +4,8 @@ numba's own cache notices a change only in a kernel's own file, so after an upgr
 caller that has an old callee compiled in. It also fails where nothing is writable. This one is
 keyed on every source file that a kernel may call, and is read even when it cannot be written.
 Its files hold machine code, which crashes the process if it is damaged, so each has a checksum.
+
+The install's own cache is read first, so what its owner compiled serves every user.
 """
 
 import contextlib
@@ -12,7 +14,8 @@ import hashlib
 import os
 import pickle
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -25,6 +28,33 @@ _PACKAGE = Path(__file__).parents[1]
 _SEAL_BYTES = 4
 # By a kernel's folder, the others that it may call, where those are not just the core and store.
 _CALLED = {"core": ["core"], "simulation": ["core", "store", "uplink/pacing"]}
+
+
+@dataclass(eq=False)
+class Work:
+    """What the compiler has done while it was watched."""
+
+    on_progress: Callable[[], None]  # as each kernel's compilation starts, and as it ends
+    compiled: int = 0
+    folders: set[Path] = field(default_factory=set)  # the caches that were read or written
+    failure: str | None = None  # why a kernel could not be saved
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether all of it is in the install's own cache, which every user reads."""
+        return self.folders <= {_installed_cache()}
+
+
+_watchers: list[Work] = []
+
+
+@contextlib.contextmanager
+def watching(on_progress: Callable[[], None] = lambda: None) -> Iterator[Work]:
+    _watchers.append(work := Work(on_progress))
+    try:
+        yield work
+    finally:
+        _watchers.remove(work)
 
 
 def kernel(function: Function) -> Function:
@@ -63,14 +93,19 @@ def _digest(folder: Path) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()[:16]
 
 
+def _installed_cache() -> Path:
+    return _PACKAGE / "__pycache__" / ("checked-kernels" if numba.config.BOUNDSCHECK else "kernels")
+
+
 @functools.cache
-def _cache_folder() -> Path:
-    name = "checked-kernels" if numba.config.BOUNDSCHECK else "kernels"
+def _own_cache() -> Path:
+    """The one that this process writes."""
+    installed = _installed_cache()
+    name = installed.name
     if numba.config.CACHE_DIR:
         return Path(numba.config.CACHE_DIR, name)
-    beside_source = _PACKAGE / "__pycache__" / name
-    if beside_source.is_dir() or os.access(_PACKAGE, os.W_OK):
-        return beside_source
+    if os.access(next(filter(os.path.exists, [installed, *installed.parents])), os.W_OK):
+        return installed
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     return Path(home, "csac-gateway", name)
 
@@ -82,7 +117,7 @@ class _Locator(caching.InTreeCacheLocator):  # type: ignore[misc]
 
     def get_cache_path(self) -> str:
         folder = Path(self._py_file).parent
-        return str(_cache_folder() / f"{folder.name}-{_digest(folder)}")
+        return str(_own_cache() / f"{folder.name}-{_digest(folder)}")
 
 
 class _Implementation(caching.CompileResultCacheImpl):  # type: ignore[misc]
@@ -94,6 +129,7 @@ class _Files(caching.IndexDataCacheFile):  # type: ignore[misc]
 
     def save(self, key: Any, data: Any) -> None:
         super().save(key, (key, data))
+        self._note_use()
         caching._cache_log("[cache] data saved for %r", self._index_name)
 
     def load(self, key: Any) -> Any:
@@ -101,8 +137,13 @@ class _Files(caching.IndexDataCacheFile):  # type: ignore[misc]
         saved_key, data = super().load(key) or (None, None)
         if saved_key != key:
             return None
+        self._note_use()
         caching._cache_log("[cache] data loaded for %r", self._index_name)  # NUMBA_DEBUG_CACHE
         return data
+
+    def _note_use(self) -> None:
+        for work in _watchers:
+            work.folders.add(Path(self._cache_path).parent)
 
     def _load_index(self) -> Any:
         return self._load_data(self._index_name) or {}
@@ -136,9 +177,25 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _Files(self.cache_path, self._impl.filename_base, stamp)
+        names = self._impl.filename_base, self._impl.locator.get_source_stamp()
+        self._cache_file = _Files(self.cache_path, *names)
+        self._installed = _Files(str(_installed_cache() / Path(self.cache_path).name), *names)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        key = self._index_key(signature, context.codegen())
+        if data := self._installed.load(key) or self._cache_file.load(key):
+            return self._impl.rebuild(context, data)
+        for work in _watchers:
+            work.on_progress()
+        return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        with contextlib.suppress(OSError):
+        failure = None
+        try:
             super().save_overload(signature, result)
+        except OSError as error:
+            failure = f"cannot write to {_own_cache()}: {error.strerror}"
+        for work in _watchers:
+            work.compiled, work.failure = work.compiled + 1, work.failure or failure
+            work.on_progress()

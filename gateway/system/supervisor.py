@@ -7,6 +7,7 @@ import socket
 import time
 
 _EXIT_MICROSECONDS = 10_000_000
+_KERNEL_MICROSECONDS = 300_000_000  # for the largest kernel on a slow node, or the rest of a start
 
 
 class Supervisor:
@@ -21,6 +22,10 @@ class Supervisor:
             kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
             with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, kind) as channel:
                 channel.sendto(state.encode(), self._address)
+
+    def compiling(self) -> None:
+        """A start has made progress, so systemd should wait for its next step."""
+        self.tell(f"EXTEND_TIMEOUT_USEC={_KERNEL_MICROSECONDS}")
 
     def stopping(self, drain_ms: float) -> None:
         """The watchdog is off from here, and systemd waits for as long as the drain may take."""
