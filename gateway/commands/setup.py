@@ -73,7 +73,8 @@ def compile() -> None:
     from gateway.daemon.kernels import build_all
 
     work = build_all()
-    done = f"Compiled {work.compiled} kernels" if work.compiled else "Nothing to compile"
+    noun = "kernel" if work.compiled == 1 else "kernels"
+    done = f"Compiled {work.compiled} {noun}" if work.compiled else "Nothing to compile"
     places = " and ".join(map(str, sorted(work.folders)))
     print(f"{done}, in {time.monotonic() - started:.1f} s. The cache is in {places}.")
     if not work.is_installed:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,8 @@ Loader = Callable[[], object]
 
 def _load_history(classes: int, has_uplink: bool) -> None:
     """Its kernels depend on the shape of a row."""
-    shape = {"classes": [None] * classes, "uplink": has_uplink, "history_minutes": 0, "slot_ms": 1}
+    shape: dict[str, Any] = {"classes": [None] * classes}
+    shape |= {"uplink": has_uplink, "history_minutes": 0, "slot_ms": 1}
     History(Config.model_construct(None, **shape), np.zeros(1, CORE))
 
 
@@ -77,6 +79,10 @@ def build_all() -> jit.Work:
                         f"{work.failure}; run this as the install's owner, or set "
                         "NUMBA_CACHE_DIR to a folder that can be written"
                     )
+        if work.is_installed:
+            jit.share_installed_cache()
+    except OSError as error:
+        raise GatewayError(f"other users cannot read {error.filename}: {error.strerror}") from None
     finally:
         os.umask(mask)
     return work

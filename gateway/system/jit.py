@@ -20,7 +20,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching
+from numba.core import caching, event
+
+from gateway.system.linking import Kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,7 +36,6 @@ _CALLED = {"core": ["core"], "simulation": ["core", "store", "uplink/pacing"]}
 class Work:
     """What the compiler has done while it was watched."""
 
-    on_progress: Callable[[], None]  # as each kernel's compilation starts, and as it ends
     compiled: int = 0
     folders: set[Path] = field(default_factory=set)  # the caches that were read or written
     failure: str | None = None  # why a kernel could not be saved
@@ -45,16 +46,38 @@ class Work:
         return self.folders <= {_installed_cache()}
 
 
+class _Progress(event.Listener):  # type: ignore[misc]
+    def __init__(self, tell: Callable[[], None]) -> None:
+        self._tell = tell
+
+    def on_start(self, _: object) -> None:
+        self._tell()
+
+    on_end = on_start
+
+
 _watchers: list[Work] = []
 
 
 @contextlib.contextmanager
 def watching(on_progress: Callable[[], None] = lambda: None) -> Iterator[Work]:
-    _watchers.append(work := Work(on_progress))
+    """Calls `on_progress` as each function's compilation starts and ends, and never for a load."""
+    _watchers.append(work := Work())
     try:
-        yield work
+        with event.install_listener("numba:compile", _Progress(on_progress)):
+            yield work
     finally:
         _watchers.remove(work)
+
+
+def share_installed_cache() -> None:
+    """Let every user read it, whatever the umask of the process that wrote it."""
+    cache = _installed_cache()
+    for path in cache.parent, cache, *cache.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            mode, wanted = path.stat().st_mode, 0o555 if path.is_dir() else 0o444
+            if mode & wanted != wanted:
+                path.chmod(mode | wanted)
 
 
 def kernel(function: Function) -> Function:
@@ -78,16 +101,14 @@ def viewing_kernel(function: Function) -> Function:
 
 
 def _compile(function: Function, counts_references: bool, **options: bool) -> Function:
-    compiled = numba.njit(
-        function, error_model="numpy", no_cfunc_wrapper=True, _nrt=counts_references, **options
-    )
+    compiled = Kernel(function, error_model="numpy", _nrt=counts_references, **options)
     compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
 
 @functools.cache
 def _digest(folder: Path) -> str:
-    sources = {Path(__file__), *folder.glob("*.py")}
+    sources = {Path(__file__), Path(__file__).with_name("linking.py"), *folder.glob("*.py")}
     for shared in _CALLED.get(folder.name, ["core", "store"]):
         sources.update((_PACKAGE / shared).glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()[:16]
@@ -129,19 +150,19 @@ class _Files(caching.IndexDataCacheFile):  # type: ignore[misc]
 
     def save(self, key: Any, data: Any) -> None:
         super().save(key, (key, data))
-        self._note_use()
-        caching._cache_log("[cache] data saved for %r", self._index_name)
+        self._note_use("saved", key)
 
     def load(self, key: Any) -> Any:
         # The index is written first, so a crash can leave it naming another signature's code.
         saved_key, data = super().load(key) or (None, None)
         if saved_key != key:
             return None
-        self._note_use()
-        caching._cache_log("[cache] data loaded for %r", self._index_name)  # NUMBA_DEBUG_CACHE
+        self._note_use("loaded", key)
         return data
 
-    def _note_use(self) -> None:
+    def _note_use(self, verb: str, key: Any) -> None:
+        if numba.config.DEBUG_CACHE:
+            print(f"[cache] data {verb} for {self._load_index().get(key)!r}")
         for work in _watchers:
             work.folders.add(Path(self._cache_path).parent)
 
@@ -186,8 +207,6 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         key = self._index_key(signature, context.codegen())
         if data := self._installed.load(key) or self._cache_file.load(key):
             return self._impl.rebuild(context, data)
-        for work in _watchers:
-            work.on_progress()
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
@@ -198,4 +217,3 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
             failure = f"cannot write to {_own_cache()}: {error.strerror}"
         for work in _watchers:
             work.compiled, work.failure = work.compiled + 1, work.failure or failure
-            work.on_progress()

@@ -8,6 +8,7 @@ import time
 
 _EXIT_MICROSECONDS = 10_000_000
 _KERNEL_MICROSECONDS = 300_000_000  # for the largest kernel on a slow node, or the rest of a start
+_EXTENSION_GAP_SECONDS = 20  # a socket that is full would drop READY
 
 
 class Supervisor:
@@ -16,6 +17,7 @@ class Supervisor:
         self._address = "\0" + address[1:] if address.startswith("@") else address
         self._beat_seconds = int(os.environ.get("WATCHDOG_USEC", 0)) / 4e6
         self._next_beat = 0.0 if self._beat_seconds else math.inf
+        self._next_extension = 0.0
 
     def tell(self, state: str) -> None:
         if self._address:
@@ -25,7 +27,9 @@ class Supervisor:
 
     def compiling(self) -> None:
         """A start has made progress, so systemd should wait for its next step."""
-        self.tell(f"EXTEND_TIMEOUT_USEC={_KERNEL_MICROSECONDS}")
+        if (now := time.monotonic()) >= self._next_extension:
+            self._next_extension = now + _EXTENSION_GAP_SECONDS
+            self.tell(f"EXTEND_TIMEOUT_USEC={_KERNEL_MICROSECONDS}")
 
     def stopping(self, drain_ms: float) -> None:
         """The watchdog is off from here, and systemd waits for as long as the drain may take."""

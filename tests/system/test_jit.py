@@ -22,6 +22,8 @@ from gateway.system.jit import kernel
 def outer():
     return inner()
 
+inner()  # so that it has a cache file too
+
 print(outer(), "cached" if outer.stats.cache_hits else "compiled")
 """
 
