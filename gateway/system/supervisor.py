@@ -7,6 +7,8 @@ import socket
 import time
 
 _EXIT_MICROSECONDS = 10_000_000
+_KERNEL_MICROSECONDS = 300_000_000  # for the largest kernel on a slow node, or the rest of a start
+_EXTENSION_GAP_SECONDS = 20  # a socket that is full would drop READY
 
 
 class Supervisor:
@@ -15,12 +17,19 @@ class Supervisor:
         self._address = "\0" + address[1:] if address.startswith("@") else address
         self._beat_seconds = int(os.environ.get("WATCHDOG_USEC", 0)) / 4e6
         self._next_beat = 0.0 if self._beat_seconds else math.inf
+        self._next_extension = 0.0
 
     def tell(self, state: str) -> None:
         if self._address:
             kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
             with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, kind) as channel:
                 channel.sendto(state.encode(), self._address)
+
+    def compiling(self) -> None:
+        """A start has made progress, so systemd should wait for its next step."""
+        if (now := time.monotonic()) >= self._next_extension:
+            self._next_extension = now + _EXTENSION_GAP_SECONDS
+            self.tell(f"EXTEND_TIMEOUT_USEC={_KERNEL_MICROSECONDS}")
 
     def stopping(self, drain_ms: float) -> None:
         """The watchdog is off from here, and systemd waits for as long as the drain may take."""
