@@ -2,13 +2,14 @@
 
 import math
 from datetime import UTC, datetime
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gateway.config import Config
 from gateway.core.queues import charge
-from gateway.core.records import MAX_WINDOW, Core, Drop, Feature, Ints, Queue, Records
+from gateway.core.records import CORE, MAX_WINDOW, Core, Drop, Feature, Ints, Queue, Records
 from gateway.errors import GatewayError
 from gateway.links.live import Survey
 from gateway.policy.loading import Policy, policy_name
@@ -24,13 +25,19 @@ _PATH_SAMPLES = 20_000  # few enough to sort without holding up the slot loop
 # Random loss holds the rate down too, but only until it has been told from overflow.
 _OVERFLOWING_SHARE = 0.5
 
+# A row is these parts end to end. Kernels view each apart, so one build serves every site.
+_SLOT = np.dtype([("capacity", "f4"), ("guessed", "u4"), ("blocked", "u2"), ("refused", "u2")])
+_CLASS = np.dtype([("packets", "u4"), ("bytes", "u4"), ("missed", "u4"), ("delay_ms", "f4")])
+_PATH = np.dtype([(name, "f4") for name in _OF_PATH])
+_SLOT_WORDS, _CLASS_WORDS, _PATH_WORDS = (part.itemsize // 4 for part in (_SLOT, _CLASS, _PATH))
+
+Words: TypeAlias = NDArray[np.uint32]
+
 
 def row_type(config: Config) -> np.dtype[np.void]:
-    by_class = "u4", (len(config.classes),)
-    flags = [("guessed", "u4"), ("blocked", "u2"), ("refused", "u2")]  # the last two, a bit a class
-    counts = [(name, *by_class) for name in ("packets", "bytes", "missed")]
-    path = [(name, "f4") for name in _OF_PATH if config.uplink]
-    return np.dtype([("capacity", "f4"), *flags, *counts, ("delay_ms", "f4", by_class[1]), *path])
+    """`blocked` and `refused` have a bit for each class."""
+    classes = ("classes", _CLASS, (len(config.classes),))
+    return np.dtype([*_SLOT.descr, classes, *(_PATH.descr if config.uplink else [])])
 
 
 def slots_kept(config: Config) -> int:
@@ -45,15 +52,12 @@ class History:
     def __init__(self, config: Config, cores: Records) -> None:
         self._cores = cores
         self._rows = np.zeros(slots_kept(config), row_type(config))
-        self._words: NDArray[np.uint32] = self._rows.view(np.uint32).reshape(
+        self._words: Words = self._rows.view(np.uint32).reshape(
             len(self._rows), self._rows.itemsize // 4
         )
         self._count = 0
         self._missed = np.zeros(len(config.classes), np.int64)  # up to the last row
-        _write(cores, np.zeros(1, self._rows.dtype), 0, 0.0, 0, False, self._missed)  # loads it
         self._surveyed_ns = 0
-        if config.uplink:
-            _revise(cores, np.zeros(1, self._rows.dtype), 0, 0, *Survey(0.0, 0, 0, 0.0, 0.0, 0.0))
 
     def add(self, slot: int, capacity: float, guessed: bool, blocked: int) -> None:
         """Note the slot that is ending. Those skipped before it had no arrivals or capacity."""
@@ -61,13 +65,13 @@ class History:
             if slot > self._count:
                 self._words[np.arange(max(self._count, slot - kept), slot) % kept] = 0
             facts = float(capacity), blocked, guessed  # an int would be a kernel of its own
-            _write(self._cores, self._rows, slot % kept, *facts, self._missed)
+            _write(self._cores, self._words, slot % kept, *facts, self._missed)
             self._count = slot + 1
 
     def revise(self, survey: Survey) -> None:
         """After `add`, note the path, and correct the capacity of the slots that are now known."""
         if len(self._rows):
-            _revise(self._cores, self._rows, self._count - 1, self._surveyed_ns, *survey)
+            _revise(self._cores, self._words, self._count - 1, self._surveyed_ns, *survey)
             self._surveyed_ns = survey.until_ns
 
     def recording(self, config: Config, policy: Policy, minutes: float | None) -> Recording:
@@ -95,14 +99,14 @@ class History:
         return Recording(
             header,
             Candidate(header.policy, getattr(policy, "content", None)),
-            packets=rows["packets"],
-            bytes=rows["bytes"],
+            packets=rows["classes"]["packets"],
+            bytes=rows["classes"]["bytes"],
             blocked=rows["blocked"][:, None] & bits != 0,
             refused=rows["refused"][:, None] & bits != 0,
             capacity=_capacity_of(rows, config) if config.uplink else rows["capacity"],
             guessed=rows["guessed"] != 0,
-            delay_ms=rows["delay_ms"],
-            missed=rows["missed"],
+            delay_ms=rows["classes"]["delay_ms"],
+            missed=rows["classes"]["missed"],
         )
 
 
@@ -131,10 +135,16 @@ def _path_of(rows: Records) -> RecordedPath | None:
     )
 
 
+def load_kernels() -> None:
+    cores, rows = np.zeros(1, CORE), np.zeros((1, _SLOT_WORDS + _PATH_WORDS), np.uint32)
+    _write(cores, rows, 0, 0.0, 0, False, np.zeros(0, np.int64))
+    _revise(cores, rows, 0, 0, *Survey(0.0, 0, 0, 0.0, 0.0, 0.0))
+
+
 @kernel
 def _revise(
     cores: Records,
-    rows: Records,
+    rows: Words,
     last: int,
     surveyed_ns: int,
     could: float,
@@ -146,11 +156,12 @@ def _revise(
     is_unfilled: bool,
 ) -> None:
     """Slot `last` is ending. Rows hold estimates from `surveyed_ns` on, and findings before it."""
-    row, slot_ns, end_ns = rows[last % len(rows)], cores[0].slot_ns, cores[0].slot_end_ns
-    row.round_trip_ms, row.loss, row.overflow_bytes = round_trip_ms, loss, overflow_bytes
-    row.unfilled = is_unfilled
+    slot_ns, end_ns = cores[0].slot_ns, cores[0].slot_end_ns
+    path = rows[last % len(rows)][-_PATH_WORDS:].view(_PATH)[0]
+    path.round_trip_ms, path.loss, path.overflow_bytes = round_trip_ms, loss, overflow_bytes
+    path.unfilled = is_unfilled
     for slot in range(last, max(-1, last - len(rows)), -1):
-        row, start_ns = rows[slot % len(rows)], end_ns - slot_ns
+        row, start_ns = rows[slot % len(rows)][:_SLOT_WORDS].view(_SLOT)[0], end_ns - slot_ns
         if end_ns <= surveyed_ns or until_ns <= surveyed_ns:
             return
         if start_ns < until_ns:
@@ -163,25 +174,26 @@ def _revise(
 @kernel
 def _write(
     cores: Records,
-    rows: Records,
+    rows: Words,
     place: int,
     capacity: float,
     blocked: int,
     guessed: bool,
     missed: Ints,
 ) -> None:
-    core, row = cores[0], rows[place]
+    core, row = cores[0], rows[place][:_SLOT_WORDS].view(_SLOT)[0]
+    classes = rows[place][_SLOT_WORDS : _SLOT_WORDS + _CLASS_WORDS * core.classes].view(_CLASS)
     row.capacity, row.blocked, row.guessed, row.refused = capacity, blocked, guessed, 0
     for index in range(core.classes):
-        queue = core.queues[index]
-        row.packets[index] = min(queue.slot.offered, _MOST)
-        row.bytes[index] = min(charge(queue, queue.slot.offered_bytes), _MOST)  # as on the link
+        queue, own = core.queues[index], classes[index]
+        own.packets = min(queue.slot.offered, _MOST)
+        own.bytes = min(charge(queue, queue.slot.offered_bytes), _MOST)  # as on the link
         row.refused |= (queue.slot.refused and queue.packets > 0 and capacity > 0) << index
-        row.delay_ms[index] = _judged_delay_ns(core, queue) / 1e6
+        own.delay_ms = _judged_delay_ns(core, queue) / 1e6
         # What `packets` leaves out is left out here too, so that one can be divided by the other.
         dropped = queue.totals.dropped
         total = queue.totals.missed - dropped[Drop.OVERSIZE.value] - dropped[Drop.MALFORMED.value]
-        row.missed[index], missed[index] = min(total - missed[index], _MOST), total
+        own.missed, missed[index] = min(total - missed[index], _MOST), total
 
 
 @kernel

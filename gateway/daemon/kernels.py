@@ -4,13 +4,10 @@ import logging
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from gateway.config import Config
-from gateway.core.records import ARRIVAL, CORE, MAX_CLASSES, PACKET
-from gateway.daemon.history import History
+from gateway.core.records import ARRIVAL, PACKET
+from gateway.daemon import history
 from gateway.errors import GatewayError
 from gateway.ports import acknowledged_egress, acknowledged_ingress, egress, reader
 from gateway.scheduler import scheduler
@@ -26,18 +23,6 @@ log = logging.getLogger(__name__)
 
 Loader = Callable[[], object]
 
-
-def _load_history(classes: int, has_uplink: bool) -> None:
-    """Its kernels depend on the shape of a row."""
-    shape: dict[str, Any] = {"classes": [None] * classes}
-    shape |= {"uplink": has_uplink, "history_minutes": 0, "slot_ms": 1}
-    History(Config.model_construct(None, **shape), np.zeros(1, CORE))
-
-
-def _load_traffic() -> None:
-    arrivals._walk(np.zeros(0, bool), 0.0, 0.0, np.zeros((0, 0)), np.zeros((0, 0), bool))
-
-
 _SINKS: list[Loader] = [packets.load_kernels, egress.load_kernels, acknowledged_egress.load_kernels]
 _RECEIVER: list[Loader] = [*_SINKS, stream.load_kernels]
 _GATEWAY: list[Loader] = [
@@ -47,20 +32,15 @@ _GATEWAY: list[Loader] = [
     partial(scheduler.load_kernels, PACKET),
     packet_log.load_kernels,
     keeper.load_kernels,
+    history.load_kernels,
 ]
 _UPLINK: list[Loader] = [stream.load_kernels, partial(Pacer, 1.0, sees_loss=True)]
-_HISTORIES: list[Loader] = [
-    partial(_load_history, classes + 1, has_uplink)
-    for classes in range(MAX_CLASSES)
-    for has_uplink in (False, True)
-]
 # For a `Scheduler` in another program, and for `loadgen` and `demo`.
-_OTHERS: list[Loader] = [partial(scheduler.load_kernels, ARRIVAL), _load_traffic]
+_OTHERS: list[Loader] = [partial(scheduler.load_kernels, ARRIVAL), arrivals.load_kernels]
 
 
 def load_gateway(config: Config) -> None:
-    history = partial(_load_history, len(config.classes), bool(config.uplink))
-    _start_with([*_GATEWAY, history, *(_UPLINK if config.uplink else [])])
+    _start_with([*_GATEWAY, *(_UPLINK if config.uplink else [])])
 
 
 def load_receiver() -> None:
@@ -72,7 +52,7 @@ def build_all() -> jit.Work:
     mask = os.umask(0o022)
     try:
         with jit.watching() as work:
-            for load in (*_RECEIVER, *_GATEWAY, *_HISTORIES, *_UPLINK, *_OTHERS):
+            for load in (*_RECEIVER, *_GATEWAY, *_UPLINK, *_OTHERS):
                 load()
                 if work.failure:
                     raise GatewayError(

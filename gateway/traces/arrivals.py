@@ -153,6 +153,10 @@ class _Replay:
         return Arrivals(packets, trace.bytes[rows] * packets // trace.packets[rows])
 
 
+def load_kernels() -> None:
+    _walk(np.zeros(0, bool), 0.0, 0.0, np.zeros((0, 0)), np.zeros((0, 0), bool))
+
+
 @kernel
 def _walk(bursting: Flags, start: float, stop: float, chances: Loads, bursts: Flags) -> None:
     for slot in range(len(chances)):

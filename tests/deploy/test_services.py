@@ -50,7 +50,10 @@ def test_the_slot_loop_tells_systemd_and_feeds_its_watchdog(site):
         systemd.bind(address := str(gateway.folder / "notify"))
         systemd.settimeout(60)
         gateway.start(env=os.environ | {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "400000"})
-        assert [systemd.recv(99) for _ in range(3)] == [b"READY=1", b"WATCHDOG=1", b"WATCHDOG=1"]
+        while (message := systemd.recv(99)).startswith(b"EXTEND_TIMEOUT_USEC="):
+            pass  # the kernel cache was cold
+        assert message == b"READY=1"
+        assert [systemd.recv(99) for _ in range(2)] == [b"WATCHDOG=1", b"WATCHDOG=1"]
         gateway.process.send_signal(signal.SIGTERM)
         assert wait_for(lambda: systemd.recv(99).startswith(b"STOPPING=1"))
 
