@@ -1,5 +1,6 @@
 """Commands that talk to a running gateway."""
 
+import os
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,8 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from gateway.commands.arguments import AsJson, ConfigFile, Minutes
+from gateway.commands.finding import find_status
 from gateway.commands.views import status_view
-from gateway.config.locations import SERVICE_CONFIG
+from gateway.config.locations import RECEIVER_CONFIG, SERVICE_CONFIG
 from gateway.daemon.control_client import request
 from gateway.policy.names import fetch
 from gateway.system import terminal
@@ -20,20 +22,22 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", help="Refresh until interrupted.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show the policy, link, queues and budgets."""
+    """Show the policy, link, queues and budgets; or a receiver's sites, worst first."""
+    if config == SERVICE_CONFIG and not os.path.lexists(config):
+        config = RECEIVER_CONFIG if os.path.lexists(RECEIVER_CONFIG) else config
     if watch and as_json:
         raise typer.BadParameter("choose one of --watch and --json")
     if as_json:
-        terminal.print_json(request(config, "status"))
+        terminal.print_json(find_status(config))
     elif not watch:
-        terminal.console().print(status_view(request(config, "status")))
+        terminal.console().print(status_view(find_status(config)))
     else:
         from rich.live import Live
 
         console = terminal.console()
         with Live(console=console, auto_refresh=False) as live:
             while True:
-                view = status_view(request(config, "status"))
+                view = status_view(find_status(config))
                 if console.is_terminal:
                     live.update(view, refresh=True)
                 else:

@@ -1,6 +1,7 @@
 """How a daemon's status looks in a terminal."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -31,8 +32,18 @@ def class_table(classes: list[dict[str, Any]]) -> "Table":
 
 
 def status_view(status: dict[str, Any]) -> "Group":
+    """A gateway's status, a receiver's, or both."""
     from rich.console import Group
 
+    parts: list[str | Table] = _gateway(status) if "state" in status else []
+    if "no_gateway" in status:
+        parts.append(f"gateway  {status['no_gateway']}")
+    if receiver := status.get("receiver"):
+        parts += [""] * bool(parts) + _receiver(receiver)
+    return Group(*parts)
+
+
+def _gateway(status: dict[str, Any]) -> "list[str | Table]":
     policy, link = status["policy"], status["link"]
     digest = f" ({policy['digest']})" if policy["digest"] else ""
     lines = [
@@ -80,7 +91,63 @@ def status_view(status: dict[str, Any]) -> "Group":
         lines.append(
             f"sent     means handed over, with no acknowledgement, for {', '.join(handed)}"
         )
-    return Group(*lines, "", class_table(status["classes"]))
+    return [*lines, "", class_table(status["classes"])]
+
+
+def _receiver(status: dict[str, Any]) -> "list[str | Table]":
+    sites = status["sites"]
+    states = Counter(each["state"].replace("_", " ") for each in sites)
+    lines = [
+        f"receiver on {' and '.join(status['listen'])}, process {status['pid']}, "
+        f"up {timedelta(seconds=round(status['uptime_seconds']))}",
+        f"sites    {', '.join(f'{n:,} {state}' for state, n in states.items()) or 'none yet'}",
+    ]
+    lines += [
+        f"consumer {name}: {problem.upper()}, so the class waits at its gateways"
+        for name, problem in status["consumers"].items()
+        if problem
+    ]
+    lines += [f"mqtt     {line}" for line in _mqtt(status["mqtt"])]
+    if refused := [f"{count:,} {reason}" for reason, count in status["refusals"].items() if count]:
+        lines.append(f"refused  {', '.join(refused)}; the log says whom")
+    headings = ["site", "state", "budgets", "policy", "seen", "backlog", "Mbit/s", "MB used"]
+    return [*lines, "", table(headings, map(_site, sites), labels=4)] if sites else [*lines]
+
+
+def _site(site: dict[str, Any]) -> list[str]:
+    figures, state = site["figures"], site["state"].replace("_", " ")
+    start = [site["name"], state if state == "ok" else state.upper()]
+    seen = "never" if (age := site["last_seen_seconds"]) is None else _ago(age)
+    if not figures:
+        return [*start, "unknown", "-", seen, "-", "-", "-"]
+    used = f"{(figures['sent_bytes'] + figures['received_bytes']) / 1e6:,.2f}"
+    if not site["connected"]:  # what it last said is no longer known to be so
+        return [*start, "unknown", "-", seen, "-", "-", used]
+    policy = figures["policy"] + ", FALLBACK" * figures["fallback"]
+    start[1] += ", DISK FAILING" * figures["disk_failing"]
+    rate = f"{figures['link_bytes_per_second'] * 8 / 1e6:,.2f}"
+    return [*start, _budgets(figures), policy, seen, f"{figures['queued']:,}", rate, used]
+
+
+def _budgets(figures: dict[str, Any]) -> str:
+    verdicts = [each for each in figures["classes"] if each["keeps_budget"] is not None]
+    broken = [
+        f"{each['name']} missed {each['missed']:,} of {each['received']:,}"
+        if each["missed_fraction"] > each["max_missed"]
+        else f"{each['name']} has {percent(each['violation_rate'])} violations"
+        for each in verdicts
+        if not each["keeps_budget"]
+    ]
+    last = figures["last_missed_seconds"]
+    verdict = ", ".join(broken) or ("kept" if verdicts else "none")
+    return verdict if last is None else f"{verdict}; last miss {_ago(last)}"
+
+
+def _ago(seconds: float) -> str:
+    for unit, length in ("d", 86_400), ("h", 3_600), ("min", 60):
+        if seconds >= 2 * length:
+            return f"{seconds // length:,.0f} {unit} ago"
+    return f"{seconds:.0f} s ago"
 
 
 def _mqtt(bridge: dict[str, Any] | None) -> Iterator[str]:

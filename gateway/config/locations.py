@@ -10,6 +10,8 @@ from typing import Any
 from gateway.errors import ConfigError
 
 SERVICE_CONFIG = Path("/etc/csac-gateway/gateway.toml")
+RECEIVER_CONFIG = SERVICE_CONFIG.with_name("receiver.toml")
+RECEIVER_METRICS = "127.0.0.1:9465"
 
 _SERVICE_STATE = Path("/var/lib/csac-gateway")
 _MAX_CONFIG_BYTES = 1 << 20
@@ -42,8 +44,8 @@ def is_receivers(table: dict[str, Any]) -> bool:
 def read_gateways_toml(file: Path) -> dict[str, Any]:
     if is_receivers(table := read_toml(file)):
         raise ConfigError(
-            f"{file}: with no [link] or ingress, this is a receiver's file, which only `receive` "
-            "and `check` take; a receiver shows its state in its metrics, and reloads on SIGHUP"
+            f"{file}: with no [link] or ingress, this is a receiver's file, which only `receive`, "
+            "`status` and `check` take; a receiver reloads on SIGHUP"
         )
     return table
 
@@ -53,17 +55,20 @@ def resolve(folder: Path, written: str) -> Path:
     return folder.absolute() / os.path.expanduser(written)  # noqa: PTH111 - this one never raises
 
 
+def fingerprint(config_file: Path) -> str:
+    """Tells one configuration from another, by where it is."""
+    # The file itself is not resolved: replacing it with a new symlink leaves it the same site.
+    return hashlib.sha256(bytes(config_file.parent.resolve() / config_file.name)).hexdigest()[:8]
+
+
 def state_dir(config_file: Path, configured: Path | None) -> Path:
     """Where a site's daemon keeps its control socket, lock and policies."""
     if configured:
         return configured
-    # The file itself is not resolved: replacing it with a new symlink leaves it the same site.
-    identity = config_file.parent.resolve() / config_file.name
-    if identity.parent == SERVICE_CONFIG.parent:  # the same place for its own user and for root
+    if config_file.parent.resolve() == SERVICE_CONFIG.parent:  # the same for its user and for root
         return _SERVICE_STATE / config_file.stem
     home = os.environ.get("XDG_STATE_HOME") or resolve(Path(), "~/.local/state")
-    digest = hashlib.sha256(bytes(identity)).hexdigest()[:8]
-    return Path(home, "csac-gateway", f"{config_file.stem}-{digest}")
+    return Path(home, "csac-gateway", f"{config_file.stem}-{fingerprint(config_file)}")
 
 
 def find_state_dir(config_file: Path) -> Path:

@@ -45,6 +45,11 @@ class ReceiverConfig(Host):
         expected = not self._is_a_gateways or bool(self.curve.server_key_file)
         return expected or not all(each.is_local for each in self.listen)
 
+    @property
+    def lists_its_sites(self) -> bool:
+        """Whether each key in `clients_dir` is a site's. A gateway's file may have producers'."""
+        return self.uplink_has_keys and not self._is_a_gateways
+
     def is_encrypted(self, endpoint: Endpoint) -> bool:
         return self.uplink_has_keys if endpoint in self.listen else super().is_encrypted(endpoint)
 

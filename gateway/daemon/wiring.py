@@ -19,12 +19,13 @@ from gateway.ports.ingress import Ingress
 from gateway.ports.interfaces import Sink, Source
 from gateway.ports.monitor import Monitor
 from gateway.scheduler.scheduler import Scheduler
+from gateway.store.keeper import KeptLog
 from gateway.store.log import Log
 
 _REPORTS_MARK = 100
 
 
-def build_loop(scheduler: Scheduler, logs: Sequence[Log], monitor: Monitor) -> SlotLoop:
+def build_loop(scheduler: Scheduler, logs: Sequence[KeptLog], monitor: Monitor) -> SlotLoop:
     config = scheduler.config
     stated = None if isinstance(config.link, MeasuredLink) else _stated_link(config, monitor)
     link: LiveLink
@@ -33,7 +34,13 @@ def build_loop(scheduler: Scheduler, logs: Sequence[Log], monitor: Monitor) -> S
     else:
         from gateway.uplink.link import Uplink  # slow to load, so only where it is used
 
-        link = uplink = Uplink(scheduler, list(logs), stated, monitor.keys)
+        link = uplink = Uplink(
+            scheduler,
+            list(logs),
+            stated,
+            monitor.keys,
+            lambda: any(each.journal.problem for each in logs),
+        )
         sinks = uplink.sinks
     routes = [
         Route(scheduler, index, _source(config, each, monitor), logs[index], sinks[index])

@@ -18,6 +18,7 @@ from gateway.store.packets import Packets
 from gateway.uplink import figures, stream
 from gateway.uplink.carriers.dialler import Dialler
 from gateway.uplink.carriers.interface import Problem
+from gateway.uplink.herald import Herald
 from gateway.uplink.pacing.pacer import ANY_RATE, Pacer, admit
 from gateway.uplink.pacing.terms import PAYLOAD_SHARE, REVIEW_NS
 from gateway.uplink.packing import Effort
@@ -48,7 +49,12 @@ class Uplink(LiveLink):
     """With a `stated` link, slots have that capacity, and rate control is a further limit."""
 
     def __init__(
-        self, scheduler: Scheduler, logs: list[Log], stated: LiveLink | None, keys: Keys
+        self,
+        scheduler: Scheduler,
+        logs: list[Log],
+        stated: LiveLink | None,
+        keys: Keys,
+        is_disk_failing: Callable[[], bool] = lambda: False,
     ) -> None:
         super().__init__()
         config, self._scheduler, self.stated = scheduler.config, scheduler, stated
@@ -69,6 +75,14 @@ class Uplink(LiveLink):
             keys if config.uplink_has_keys else None,
             self.session.open,
             keepalive_s,
+        )
+        self._herald = Herald(
+            scheduler,
+            self.pacer,
+            self.session,
+            lambda: self.dialler.ip_bytes,
+            is_disk_failing,
+            monotonic_ns(),
         )
         self.descriptors, self.due_ns = [self.dialler.descriptor], 0
         self._logged = self.dialler.problem  # that it has yet to try is not news
@@ -177,11 +191,14 @@ class Uplink(LiveLink):
         self._review_ns = now_ns + REVIEW_NS
         self.dialler.attend(now_ns)  # it may be this process that was silent
         self.dialler.is_wanted = (
-            not self._scheduler.is_empty or self.session.unacknowledged_bytes > 0
+            not self._scheduler.is_empty
+            or self.session.unacknowledged_bytes > 0
+            or self._herald.has_bad_news
         )
         self.session.tend(now_ns)
         self._obey_verdict(now_ns)
         self.promises.review(now_ns)
+        self._herald.review(now_ns)
 
     def _obey_verdict(self, now_ns: int) -> None:
         if verdict := self.session.verdict:

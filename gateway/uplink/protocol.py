@@ -5,6 +5,9 @@ are counted through the session, so a count says which have been delivered. Ever
 with a `Hello` and a `Welcome`, which agree on those counts, and each class's stream goes on from
 there. A packet's number, which is sent only where it does not follow on, outlasts the session.
 
+Once it is welcome, a gateway also says how it fares: its `Setup`, first and whenever that changes,
+and its `Figures`.
+
 Messages on the control stream follow their length, as a uint16. *Notes* are prompt, but get lost.
 """
 
@@ -14,7 +17,7 @@ from typing import Annotated, NamedTuple, TypeAlias
 
 from pydantic import BaseModel, Field, ValidationError
 
-from gateway.config.values import MAX_PACKET_BYTES, Name
+from gateway.config.values import MAX_PACKET_BYTES, Fraction, Name
 
 MAX_WIRE_BYTES = MAX_PACKET_BYTES + (1 << 20)  # of a packet, with its frames' headers
 MOST_UNACKNOWLEDGED = 32 << 20  # bytes of one class, beyond which its gateway sends no more
@@ -28,6 +31,7 @@ _LENGTH = struct.Struct("<H")
 _PROGRESS, _DELIVERED = struct.Struct("<qIqB"), struct.Struct("<cBIq")
 _STALLED, _REPORT, _COPY = struct.Struct("<cH"), struct.Struct("<c5q"), struct.Struct("<cBq")
 COPY_HEADER_BYTES = _COPY.size
+_MOST_CLASSES, _MOST_SETUP_BYTES, _NUMBER_BITS = 16, 2_048, 56
 
 
 class Refusal(Exception):
@@ -42,13 +46,57 @@ class Hello(BaseModel, strict=True):
     session: Name
     # Each class, in the order of its channels, and how many of its packets have been acknowledged.
     classes: Annotated[
-        dict[Name, Annotated[int, Field(ge=0, lt=1 << 62)]], Field(min_length=1, max_length=16)
+        dict[Name, Annotated[int, Field(ge=0, lt=1 << 62)]],
+        Field(min_length=1, max_length=_MOST_CLASSES),
     ]
     splits: bool  # it can go on from the middle of a packet
     keepalive_s: Annotated[float, Field(gt=0, le=3_600)]
 
     def encode(self) -> bytes:
         return b"H" + self.model_dump_json().encode()
+
+
+class Setup(BaseModel, strict=True):
+    policy: Name
+    is_fallback: bool
+    is_disk_failing: bool
+    # Each class's `max_missed` and `budget`.
+    limits: Annotated[
+        list[tuple[Fraction | None, Fraction | None]], Field(max_length=_MOST_CLASSES)
+    ]
+
+    def encode(self) -> bytes:
+        return b"U" + self.model_dump_json().encode()
+
+
+class Counts(NamedTuple):
+    received: int
+    missed: int
+    dropped: int
+    queued: int
+    active_slots: int  # 0 for a class with no `budget`, like the next
+    violation_slots: int
+
+
+class Figures(NamedTuple):
+    """Totals for the gateway's run. Each number is sent as an unsigned LEB128."""
+
+    uptime_s: int
+    since_missed_s: int  # by a class with a budget, if any has
+    rate: int  # of the link, in bytes a second
+    sent_bytes: int  # as IP, like the next
+    received_bytes: int
+    classes: list[Counts]
+
+    def encode(self) -> bytes:
+        content = bytearray(b"F")
+        for each in *self[:-1], *(number for counts in self.classes for number in counts):
+            number = min(max(each, 0), (1 << _NUMBER_BITS) - 1)
+            while number > 0x7F:
+                content.append(number & 0x7F | 0x80)
+                number >>= 7
+            content.append(number)
+        return bytes(content)
 
 
 class Progress(NamedTuple):
@@ -107,7 +155,7 @@ class Copy(NamedTuple):
         return _COPY.pack(b"C", self.channel, self.offset) + self.content
 
 
-Message: TypeAlias = Hello | Welcome | Delivered | Stalled | Report | Copy | bytes
+Message: TypeAlias = Hello | Welcome | Setup | Figures | Delivered | Stalled | Report | Copy | bytes
 
 
 def frame(message: Message) -> bytes:
@@ -141,9 +189,29 @@ def parse(content: bytes) -> Message:
         return Welcome([Progress(*each) for each in _PROGRESS.iter_unpack(content[1:])])
     if content in (PING, PONG, LEAVING):
         return content
-    if kind == b"H":
+    if kind == b"F" and (figures := _figures(content[1:])):
+        return figures
+    if kind == b"H" or (kind == b"U" and length <= _MOST_SETUP_BYTES):
+        model = Hello if kind == b"H" else Setup
         try:
-            return Hello.model_validate_json(content[1:])
+            return model.model_validate_json(content[1:])
         except ValidationError:
-            raise Refusal("malformed", "its hello cannot be read") from None
+            raise Refusal("malformed", f"its {model.__name__.lower()} cannot be read") from None
     raise Refusal("malformed", "it sent something that is not an uplink message")
+
+
+def _figures(content: bytes) -> Figures | None:
+    head, width = len(Figures._fields) - 1, len(Counts._fields)
+    numbers: list[int] = []
+    number = shift = 0
+    for byte in content:
+        number, shift = number | (byte & 0x7F) << shift, shift + 7
+        if shift > _NUMBER_BITS or len(numbers) == head + _MOST_CLASSES * width:
+            return None
+        if byte < 0x80:
+            numbers.append(number)
+            number = shift = 0
+    if shift or len(numbers) < head or (len(numbers) - head) % width:
+        return None
+    classes = [Counts._make(numbers[at : at + width]) for at in range(head, len(numbers), width)]
+    return Figures._make([*numbers[:head], classes])

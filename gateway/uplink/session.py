@@ -6,6 +6,7 @@ It keeps no packets. Those in flight are in their class's log, which it acknowle
 import heapq
 import secrets
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gateway.core.records import MOST_FLYING, NEVER
@@ -47,6 +48,8 @@ class Session:
         self.stalled = 0  # a bit for each class, as the receiver last said
         self.connections = self.written = 0  # the second in bytes, as they are on the link
         self.packet_bytes = 1_000.0  # a moving mean of those written
+        # Makes a control message, given the time, to share a datagram with the next packets.
+        self.rider: Callable[[int], bytes] | None = None
         self._names, self.outflows = list(logs), [Outflow(effort) for _ in logs]
         self._classes = [_Class(*each) for each in zip(logs.values(), self.outflows, strict=True)]
         self._gathered_ns, self._sent_ns = NEVER, 0  # when what is gathered is due, and last went
@@ -110,6 +113,12 @@ class Session:
             before = each.writes[-1][0] if each.writes else each.acknowledged
             each.writes.append((before + whole, each.written))
         return whole
+
+    def tell(self, message: bytes, now_ns: int) -> None:
+        """Send a control message, which the receiver answers with a report."""
+        assert self._connection is not None
+        self._connection.write(CONTROL, message)
+        self._asked_ns = min(self._asked_ns, now_ns)
 
     def send_excess(self, most: int, now_ns: int) -> int:
         """Returns how many bytes that was."""
@@ -176,7 +185,7 @@ class Session:
 
     def on_closed(self, problem: Problem, now_ns: int) -> None:
         self._connection, self.is_open, self.verdict, self.stalled = None, False, None, 0
-        self._copies, self._gathered_ns = [], NEVER
+        self._copies, self._gathered_ns, self.rider = [], NEVER, None
         for each in self.outflows:
             each.restart()
 
@@ -229,6 +238,9 @@ class Session:
         if not (content and (connection := self._connection)):
             return
         connection.write(index + 1, content)
+        if rider := self.rider:
+            self.rider = None
+            self.tell(rider(now_ns), now_ns)
         outflow, (count, gap_ns) = self.outflows[index], self._classes[index].copies
         most = connection.max_note_bytes - protocol.COPY_HEADER_BYTES
         for start in range(0, len(content) if count and connection.sends_copies else 0, most):

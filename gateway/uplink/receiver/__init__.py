@@ -3,5 +3,6 @@
 inbox      one class of one site, from bytes in any order to packets
 outlet     one egress, which inboxes take turns at
 sites      admits gateways, and tells them what has been delivered
-service    runs those from start to stop, with `metrics`
+standing   what a site has said of itself
+service    runs those from start to stop, with `metrics` and `status`
 """

@@ -40,6 +40,13 @@ class Outlet:
             return NEVER
         return self._glance_ns if self._slow_glances else 0
 
+    @property
+    def problem(self) -> str | None:
+        """Why its consumer is taking nothing."""
+        if not self.has_consumers:
+            return "away"
+        return "hung" if self.sink.is_hung else "full" if self.is_blocked else None
+
     def add(self, inbox: Inbox) -> None:
         if inbox.waiting:
             self.turns.setdefault(inbox)

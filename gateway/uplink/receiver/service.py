@@ -1,11 +1,14 @@
 """Runs the far end from start to stop."""
 
 import contextlib
+import json
 import logging
+import os
 from http import HTTPStatus
 from time import monotonic_ns
 
 from gateway.config.addresses import BrokerEnd, Endpoint
+from gateway.config.locations import fingerprint
 from gateway.config.receiver import ReceiverConfig, load_receiver_config
 from gateway.core.records import NEVER
 from gateway.errors import GatewayError
@@ -21,11 +24,12 @@ from gateway.system.signals import Signals
 from gateway.system.supervisor import Supervisor
 from gateway.system.tuning import allow_more_files, settle_in
 from gateway.system.waiting import wait
-from gateway.system.web import serve_pages
+from gateway.system.web import Page, serve_pages
 from gateway.uplink.carriers.listener import Listener
-from gateway.uplink.receiver.metrics import collect
+from gateway.uplink.receiver.metrics import render
 from gateway.uplink.receiver.outlet import Outlet
 from gateway.uplink.receiver.sites import Receiver
+from gateway.uplink.receiver.status import describe
 
 log = logging.getLogger(__name__)
 
@@ -103,6 +107,35 @@ class _Service:
         log.log(logging.WARNING if left else logging.INFO, "stopped with %d packets left", left)
 
 
+def _pages(
+    config: ReceiverConfig, receiver: Receiver, monitor: Monitor, bridge: Bridge
+) -> dict[str, Page]:
+    started_ns, file = monotonic_ns(), fingerprint(config.file)
+    shared = metrics_page(lambda: [*peers(monitor), *bridge.metrics()])
+
+    def expected() -> list[str]:
+        return [name for name, _ in monitor.keys.names] if config.lists_its_sites else []
+
+    def status() -> tuple[HTTPStatus, bytes]:
+        own = {
+            "pid": os.getpid(),
+            "file": file,
+            "uptime_seconds": (monotonic_ns() - started_ns) / 1e9,
+            "listen": list(map(str, config.listen)),
+            "mqtt": bridge.describe(),
+        }
+        # In pieces, as `dumps` would hold the GIL, and so every packet, until it had finished.
+        pieces = json.JSONEncoder().iterencode(own | describe(receiver, expected(), monotonic_ns()))
+        return HTTPStatus.OK, "".join(pieces).encode()
+
+    return {
+        "/metrics": lambda: (HTTPStatus.OK, render(receiver, expected()) + shared()[1]),
+        "/status": status,
+        "/healthz": lambda: (HTTPStatus.OK, b"ok\n"),
+        "/readyz": bridge.readiness,
+    }
+
+
 def receive(config: ReceiverConfig, signals: Signals) -> None:
     """Take packets from gateways until told to stop."""
     allow_more_files()
@@ -110,13 +143,7 @@ def receive(config: ReceiverConfig, signals: Signals) -> None:
         monitor, supervisor = Monitor(config, read_keys(config), sockets), Supervisor()
         bridge = Bridge(config, sockets)
         service = _Service(config, monitor, bridge)
-        pages = {
-            "/metrics": metrics_page(
-                lambda: [*collect(service.receiver), *peers(monitor), *bridge.metrics()]
-            ),
-            "/healthz": lambda: (HTTPStatus.OK, b"ok\n"),
-            "/readyz": bridge.readiness,
-        }
+        pages = _pages(config, service.receiver, monitor, bridge)
         settle_in()
         with monitor.on_duty(), bridge.running(), serve_pages(config.uplink.metrics, pages):
             with contextlib.closing(service.listener):

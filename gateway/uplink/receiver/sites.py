@@ -1,6 +1,7 @@
 """Admits sites, passes on what they send, and tells them what has been delivered."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +11,7 @@ from gateway.uplink.carriers.interface import CONTROL, Connection
 from gateway.uplink.protocol import Refusal
 from gateway.uplink.receiver.inbox import Inbox
 from gateway.uplink.receiver.outlet import Outlet
+from gateway.uplink.receiver.standing import Noticeboard
 from gateway.uplink.receiver.visit import Visit
 
 log = logging.getLogger(__name__)
@@ -27,6 +29,7 @@ _LOG_NS = 60 * _SECOND
 class Site:
     name: str
     inboxes: dict[str, Inbox] = field(default_factory=dict)
+    board: Noticeboard = field(default_factory=Noticeboard)
     visit: Visit | None = None
     session: str = ""
     parted_ns: int = 0  # when its last connection was last heard from
@@ -35,7 +38,8 @@ class Site:
 
     @property
     def heard_ns(self) -> int:
-        return self.visit.connection.heard_ns if self.visit else self.parted_ns
+        visit = self.visit  # read once, as other threads ask
+        return visit.connection.heard_ns if visit else self.parted_ns
 
 
 class Receiver:
@@ -66,6 +70,11 @@ class Receiver:
         """Those that are held, and that no connected gateway has."""
         pairs = self._owners.items()
         return sum(inbox.orphans if site.visit else inbox.held_packets for inbox, site in pairs)
+
+    def roll(self, expected: Iterable[str]) -> list[Site]:
+        """Every site that it knows, and a blank for each other that is expected. Any thread may."""
+        known = self.sites.copy()
+        return [*known.values(), *(Site(name) for name in sorted(set(expected) - known.keys()))]
 
     def open(self, connection: Connection, now_ns: int) -> Visit:
         self.visits[visit := Visit(self, connection, now_ns)] = None

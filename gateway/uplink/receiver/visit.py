@@ -7,10 +7,12 @@ from gateway.uplink.carriers.interface import CONTROL, Connection, Problem
 from gateway.uplink.protocol import (
     Copy,
     Delivered,
+    Figures,
     Hello,
     Progress,
     Refusal,
     Report,
+    Setup,
     Stalled,
     Welcome,
 )
@@ -29,6 +31,7 @@ class Visit:
         self.hello: Hello | None = None
         self.routes: list[tuple[Inbox, Outlet]] = []  # by class, once it is welcome
         self.report_ns = self._soonest_ns = 0  # no sooner than this, and than that in a hurry
+        self._setup: Setup | None = None
         self._has_taken = False  # since the last report
         self._receiver, self._control, self._stalled = receiver, bytearray(), 0
 
@@ -70,10 +73,7 @@ class Visit:
                 return
             self._control += data
             for message in protocol.unframe(self._control):
-                if self.hello or not isinstance(message, Hello):
-                    raise Refusal("malformed", "it sent a message out of turn")
-                self.hello = message
-                self._receiver.admit(self, now_ns)
+                self._obey(message, now_ns)
         except Refusal as refusal:
             self._receiver.refuse(self, refusal, now_ns)
 
@@ -91,6 +91,21 @@ class Visit:
 
     def on_closed(self, problem: Problem, now_ns: int) -> None:
         self._receiver.part(self, problem.text)
+
+    def _obey(self, message: protocol.Message, now_ns: int) -> None:
+        classes = len(self.routes)  # none until it is welcome, or once it has been replaced
+        if isinstance(message, Hello) and not self.hello:
+            self.hello = message
+            self._receiver.admit(self, now_ns)
+        elif isinstance(message, Setup) and 0 < classes == len(message.limits):
+            self._setup = message
+        elif isinstance(message, Figures) and self._setup and 0 < classes == len(message.classes):
+            assert self.hello is not None
+            board = self._receiver.sites[self.connection.site].board
+            board.post(list(self.hello.classes), self._setup, message, now_ns)
+            self._receiver.owe_report(self)
+        else:
+            raise Refusal("malformed", "it sent a message out of turn")
 
     def _take(self, channel: int, offset: int, data: bytes, now_ns: int) -> None:
         if not 0 < channel <= len(self.routes):
