@@ -10,6 +10,7 @@ scrape_configs:
     static_configs:
       - targets: ["127.0.0.1:9464"]
         labels: { node: edge-1 }
-      # At the far end of an uplink, scrape `csac-gateway receive` in the same job:
+      # At the far end of an uplink, scrape `csac-gateway receive` in the same job, which
+      # covers every site that it serves:
       # - targets: ["127.0.0.1:9465"]
       #   labels: { node: hub }

@@ -207,6 +207,8 @@ tests:
     interval: 1m
     input_series:
       - { series: 'csac_receiver_connected{node="bad"}', values: 1x7 0 0 0 }
+      - { series: 'csac_receiver_last_seen_timestamp_seconds{node="bad"}', values: 0+60x7 420x2 }
+      - { series: 'csac_receiver_last_seen_timestamp_seconds{node="good"}', values: 0+60x9 595 }
       - { series: 'csac_receiver_connected{node="good"}', values: 1x9 0 }
       # Idle, with a long keepalive_s.
       - { series: 'csac_receiver_connected{node="idle"}', values: 1x10 }

@@ -1,55 +1,53 @@
+# A gateway's own series and the `csac_site_` copies at its receiver go through the same rules.
 groups:
   - name: csac-gateway
     rules:
       - record: csac:violations:ratio_rate5m
-        expr: rate(csac_violation_slots_total[5m]) / rate(csac_active_slots_total[5m])
+        expr: >-
+          rate({__name__=~"csac_(site_)?violation_slots_total"}[5m])
+          / rate({__name__=~"csac_(site_)?active_slots_total"}[5m])
       - record: csac:violations:ratio_rate1h
-        expr: rate(csac_violation_slots_total[1h]) / rate(csac_active_slots_total[1h])
+        expr: >-
+          rate({__name__=~"csac_(site_)?violation_slots_total"}[1h])
+          / rate({__name__=~"csac_(site_)?active_slots_total"}[1h])
       - record: csac:missed:ratio_rate5m
-        expr: rate(csac_packets_missed_total[5m]) / rate(csac_packets_received_total[5m])
+        expr: >-
+          rate({__name__=~"csac_(site_)?packets_missed_total"}[5m])
+          / rate({__name__=~"csac_(site_)?packets_received_total"}[5m])
       - record: csac:missed:ratio_rate1h
-        expr: rate(csac_packets_missed_total[1h]) / rate(csac_packets_received_total[1h])
+        expr: >-
+          rate({__name__=~"csac_(site_)?packets_missed_total"}[1h])
+          / rate({__name__=~"csac_(site_)?packets_received_total"}[1h])
       - record: csac:dropped:rate15m
         expr: |
           sum without (reason) (
             rate(csac_packets_dropped_total[15m]) or rate(csac_uplink_packets_expired_total[15m])
           )
-      # Not from process_start_time_seconds: a node's calendar may be wrong.
-      - record: csac:uptime:seconds
-        expr: csac_slots_total * csac_slot_seconds
+          or rate(csac_site_packets_dropped_total[15m])
 
       - alert: CsacBudgetBurningFast
         expr: >-
-          csac:missed:ratio_rate5m > 4 * csac_max_missed_ratio
-          or csac:violations:ratio_rate5m > 4 * csac_budget_ratio
+          csac:missed:increase5m
+          > 4 * csac:received:increase5m * (csac_max_missed_ratio or csac_site_max_missed_ratio)
+          or csac:violations:ratio_rate5m > 4 * (csac_budget_ratio or csac_site_budget_ratio)
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.class }} on {{ $labels.node }} is spending its budget over four times too fast"
+          summary: "{{ $labels.class }} on {{ or $labels.site $labels.node }} is spending its budget over four times too fast"
           runbook: docs/monitoring.md#csacbudgetburningfast
 
       # The short window lets it clear soon after the cause does.
       - alert: CsacBudgetExceeded
         expr: >-
-          (csac:missed:ratio_rate1h > csac_max_missed_ratio
-          and csac:missed:ratio_rate5m > csac_max_missed_ratio)
-          or (csac:violations:ratio_rate1h > csac_budget_ratio
-          and csac:violations:ratio_rate5m > csac_budget_ratio)
+          (csac:missed:ratio_rate1h > (csac_max_missed_ratio or csac_site_max_missed_ratio)
+          and csac:missed:ratio_rate5m > (csac_max_missed_ratio or csac_site_max_missed_ratio))
+          or (csac:violations:ratio_rate1h > (csac_budget_ratio or csac_site_budget_ratio)
+          and csac:violations:ratio_rate5m > (csac_budget_ratio or csac_site_budget_ratio))
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.class }} on {{ $labels.node }} has been over its budget for the past hour"
+          summary: "{{ $labels.class }} on {{ or $labels.site $labels.node }} has been over its budget for the past hour"
           runbook: docs/monitoring.md#csacbudgetexceeded
-
-      - alert: CsacPacketsMissed
-        expr: >-
-          rate(csac_packets_missed_total[15m])
-          / rate(csac_packets_received_total[15m]) > csac_max_missed_ratio
-        for: 10m
-        labels: { severity: warning }
-        annotations:
-          summary: "{{ $labels.class }} on {{ $labels.node }} has more packets late or lost than max_missed allows"
-          runbook: docs/monitoring.md#csacpacketsmissed
 
       # A class that is stuck with no new arrivals has no missed fraction to show for it.
       - alert: CsacPacketsOverdue
@@ -61,19 +59,20 @@ groups:
           runbook: docs/monitoring.md#csacpacketsoverdue
 
       - alert: CsacPacketsDropped
-        expr: csac:dropped:rate15m / rate(csac_packets_received_total[15m]) > 0.01
+        expr: >-
+          csac:dropped:rate15m / rate({__name__=~"csac_(site_)?packets_received_total"}[15m]) > 0.01
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.class }} on {{ $labels.node }} is losing over 1% of its packets"
+          summary: "{{ $labels.class }} on {{ or $labels.site $labels.node }} is losing over 1% of its packets"
           runbook: docs/monitoring.md#csacpacketsdropped
 
       - alert: CsacFallbackInUse
-        expr: csac_policy_fallback == 1
+        expr: csac_policy_fallback == 1 or csac_site_policy_fallback == 1
         for: 1m
         labels: { severity: warning }
         annotations:
-          summary: "The policy on {{ $labels.node }} failed, and the fallback rule is serving"
+          summary: "The policy on {{ or $labels.site $labels.node }} failed, and the fallback rule is serving"
           runbook: docs/monitoring.md#csacfallbackinuse
 
       # The test of spending leaves out interventions that only enforce min_share.
@@ -93,13 +92,13 @@ groups:
         expr: >-
           histogram_quantile(0.99, rate(csac_slot_lateness_seconds_bucket[5m])) > csac_slot_seconds / 2
           or rate(csac_slots_skipped_total[5m]) > 0.01 * rate(csac_slots_total[5m])
-        for: 5m
+        for: 2m
         labels: { severity: warning }
         annotations:
           summary: "The slot loop on {{ $labels.node }} is not keeping time"
           runbook: docs/monitoring.md#csacslotslate
 
-      # Not `up == 0`: a site that pushes its metrics leaves no `up` at all when its link fails.
+      # Not `up == 0`: a target that discovery has dropped, or that pushes, leaves no `up` at all.
       - alert: CsacGatewaySilent
         expr: >-
           group by (node) (last_over_time(up{job="csac-gateway"}[1d]))
@@ -126,18 +125,10 @@ groups:
           summary: "Nothing is reporting the link's rate on {{ $labels.node }}"
           runbook: docs/monitoring.md#csaclinkreportsstale
 
-      # Not by when it was last heard: an idle site speaks only every keepalive_s, which is its own.
-      - alert: CsacSiteSilent
-        expr: csac_receiver_connected == 0
-        for: 1m
-        labels: { severity: critical }
-        annotations:
-          summary: "The receiver on {{ $labels.node }} no longer hears from {{ $labels.site }}"
-          runbook: docs/monitoring.md#csacsitesilent
-
+      # A refused gateway slows to a try every 20 minutes. A stranger's single visit raises nothing.
       - alert: CsacSiteRefused
-        expr: rate(csac_receiver_refusals_total[2m]) > 0
-        for: 5m
+        expr: >-
+          changes(csac_receiver_refusals_total[50m]) - resets(csac_receiver_refusals_total[50m]) > 1
         labels: { severity: warning }
         annotations:
           summary: "The receiver on {{ $labels.node }} keeps refusing a gateway ({{ $labels.reason }})"
@@ -153,10 +144,12 @@ groups:
 
       # The counter shows a failure that came and went between two scrapes.
       - alert: CsacDiskFailing
-        expr: csac_disk_failing == 1 or increase(csac_disk_errors_total[5m]) > 0
+        expr: >-
+          csac_disk_failing == 1 or csac_site_disk_failing == 1
+          or increase(csac_disk_errors_total[5m]) > 0
         labels: { severity: critical }
         annotations:
-          summary: "The queue of {{ $labels.class }} on {{ $labels.node }} cannot be written to disk"
+          summary: "The queue of {{ or $labels.class \"a class\" }} on {{ or $labels.site $labels.node }} cannot be written to disk"
           runbook: docs/monitoring.md#csacdiskfailing
 
       # The gauge stays up for the whole run. It is news for an hour from the start, or from when it
@@ -192,9 +185,65 @@ groups:
           runbook: docs/monitoring.md#csacpacketsdamaged
 
   # These have to fire within a minute, whatever the server's evaluation_interval.
-  - name: csac-gateway-consumers
+  - name: csac-gateway-prompt
     interval: 5s
     rules:
+      # Not from process_start_time_seconds: a node's calendar may be wrong.
+      - record: csac:uptime:seconds
+        expr: csac_slots_total * csac_slot_seconds or csac_site_uptime_seconds
+      - record: csac:restarted:within5m
+        expr: >-
+          csac:uptime:seconds < 300
+          or csac_site_uptime_seconds < last_over_time(csac_site_uptime_seconds[1h] offset 5m)
+
+      # `increase` alone overlooks whatever came before a series' first sample, before a run's, or
+      # in a gap between scrapes. So take all of a new run or series, or else the rise since the
+      # last sample before the window; and `increase` only where it is more, as across a restart.
+      - record: csac:missed:since5m
+        expr: >-
+          (0 + {__name__=~"csac_(site_)?packets_missed_total"} and on (node, instance, site) csac:restarted:within5m)
+          or {__name__=~"csac_(site_)?packets_missed_total"}
+          - last_over_time({__name__=~"csac_(site_)?packets_missed_total"}[1h] offset 5m) >= 0
+          or 0 + {__name__=~"csac_(site_)?packets_missed_total"}
+      - record: csac:missed:increase5m
+        expr: >-
+          increase({__name__=~"csac_(site_)?packets_missed_total"}[5m]) > csac:missed:since5m
+          or csac:missed:since5m
+      - record: csac:received:since5m
+        expr: >-
+          (0 + {__name__=~"csac_(site_)?packets_received_total"} and on (node, instance, site) csac:restarted:within5m)
+          or {__name__=~"csac_(site_)?packets_received_total"}
+          - last_over_time({__name__=~"csac_(site_)?packets_received_total"}[1h] offset 5m) >= 0
+          or 0 + {__name__=~"csac_(site_)?packets_received_total"}
+      - record: csac:received:increase5m
+        expr: >-
+          increase({__name__=~"csac_(site_)?packets_received_total"}[5m]) > csac:received:since5m
+          or csac:received:since5m
+
+      # With no `for`: where packets are few, one miss is over the limit, and has to show.
+      - alert: CsacPacketsMissed
+        expr: >-
+          csac:missed:increase5m
+          > csac:received:increase5m * (csac_max_missed_ratio or csac_site_max_missed_ratio)
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.class }} on {{ or $labels.site $labels.node }} has more packets late or lost than max_missed allows"
+          runbook: docs/monitoring.md#csacpacketsmissed
+
+      # Only once it is not connected: an idle site speaks every keepalive_s, which is its own.
+      # A receiver that has restarted has no time for a site that has yet to return. That site is
+      # given two minutes, and counts only if it was known before, so a spare key raises nothing.
+      - alert: CsacSiteSilent
+        expr: >-
+          csac_receiver_connected == 0 and time() - csac_receiver_last_seen_timestamp_seconds > 40
+          or (max_over_time(csac_receiver_connected[2m]) == 0 and csac_receiver_connected offset 2m
+          and on (node, instance, site) (max_over_time(csac_receiver_connected[1h]) == 1
+          or last_over_time(ALERTS{alertname="CsacSiteSilent"}[1h])))
+        labels: { severity: critical }
+        annotations:
+          summary: "The receiver on {{ $labels.node }} no longer hears from {{ $labels.site }}"
+          runbook: docs/monitoring.md#csacsitesilent
+
       - alert: CsacConsumerHung
         expr: csac_consumer_hung == 1
         for: 15s
@@ -212,7 +261,11 @@ groups:
           runbook: docs/monitoring.md#csacbrokerdown
 
       - alert: CsacMqttMessagesDropped
-        expr: increase(csac_mqtt_messages_dropped_total{reason!="stopping"}[15m]) > 0
+        expr: >-
+          increase(csac_mqtt_messages_dropped_total{reason!="stopping"}[15m]) > 0
+          or (csac_mqtt_messages_dropped_total{reason!="stopping"} > 0
+          unless (max_over_time(csac_mqtt_messages_dropped_total[1h] offset 15m) > 0
+          unless on (node, instance) csac_slots_total * csac_slot_seconds < 900))
         labels: { severity: warning }
         annotations:
           summary: "MQTT messages of {{ $labels.class }} on {{ $labels.node }} were dropped as {{ $labels.reason }}"

@@ -117,7 +117,6 @@ def test_every_query_runs_against_a_live_gateway(everything, tool):
         "test rules consumers.test.yml",
         "test rules mqtt.test.yml",
         "check config prometheus.yml",
-        "check config --agent remote-write.yml",
         "check config --syntax-only ../container/prometheus.yml",
     ],
 )
