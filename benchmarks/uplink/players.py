@@ -25,6 +25,14 @@ _FLOOD_PACKETS = 62  # in each write
 _WINDOW_BYTES = 100_000  # stands in for rate control, which the carriers leave to their owner
 _PACKER = Packer(Effort(lambda: 0))  # it does not compress, so all can share it
 _PACKET = struct.pack("<I", SIZES[ALARM]) + payload(OTHER, 0, SIZES[ALARM])
+_FIGURES = protocol.frame(
+    protocol.Setup(
+        policy="strict",
+        is_fallback=False,
+        is_disk_failing=False,
+        limits=[(0.01, 0.005), (None, None)],
+    )
+) + protocol.frame(protocol.Figures(*[10**6] * 5, [protocol.Counts(10**6, 9, 9, 9, 10**6, 9)] * 2))
 
 
 class _Player:
@@ -46,6 +54,7 @@ class _Player:
         for message in protocol.unframe(self._control):
             if isinstance(message, protocol.Welcome):
                 self._is_welcome = True
+                self._connection.write(CONTROL, _FIGURES)
             elif isinstance(message, protocol.Stalled):
                 self._stalled = message.classes
             elif isinstance(message, protocol.Delivered):

@@ -18,21 +18,26 @@ from tests.support.far_end import FarEnd, uplink
 from tests.support.live import ROOT, free_port, scenario, wait_for
 
 FOLDER = ROOT / "deploy/prometheus"
-DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())
+DASHBOARD, FLEET = (
+    json.loads((ROOT / f"deploy/grafana/{name}.json").read_text())
+    for name in ("dashboard", "fleet")
+)
 GROUPS = yaml.safe_load((FOLDER / "rules.yml").read_text())["groups"]
 RULES = [rule for group in GROUPS for rule in group["rules"]]
 ALERTS = [rule for rule in RULES if "alert" in rule]
 VARIABLES = {"$node": "edge-1", "$class": "alarm|bulk", "$__rate_interval": "1m", "$__range": "5m"}
+VARIABLES["$site"] = "edge"
 
 
 @contextmanager
-def prometheus(program, gateway, *others):
-    """The shipped configuration, sped up and pointed at `gateway`. Yields a way to query it."""
+def prometheus(program, folder, *targets):
+    """The shipped configuration, sped up and pointed at `targets`. Yields a way to query it."""
     config = yaml.safe_load((FOLDER / "prometheus.yml").read_text())
     config["global"] = {"scrape_interval": "250ms", "evaluation_interval": "250ms"}
-    config["rule_files"] = [str(FOLDER / name) for name in config["rule_files"]]
-    config["scrape_configs"][0]["static_configs"][0]["targets"] = [gateway.keys["metrics"], *others]
-    (gateway.folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+    rules = {"groups": [group | {"interval": "500ms"} for group in GROUPS]}
+    (folder / "rules.yml").write_text(yaml.safe_dump(rules))
+    config["scrape_configs"][0]["static_configs"][0]["targets"] = list(targets)
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     address = f"127.0.0.1:{free_port()}"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -50,9 +55,7 @@ def prometheus(program, gateway, *others):
             return None
 
     flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
-    server = subprocess.Popen(
-        [program, *flags, f"--web.listen-address={address}"], cwd=gateway.folder
-    )
+    server = subprocess.Popen([program, *flags, f"--web.listen-address={address}"], cwd=folder)
     try:
         yield query
     finally:
@@ -69,32 +72,34 @@ def everything(site, broker):
     (stray / "0000000001-5-5-50.q1").touch()  # its name says what it holds
     report = {"source": "reported", "endpoint": "ipc://rate", "min_pps": 40_000, "max_pps": 50_000}
     other = scenario("paper") | {"link": report}
-    other["classes"][-1] |= {"ingress": broker().url, "topics": ["#"]}
+    other["classes"][0] |= {"ingress": broker().url, "topics": ["#"]}
     return gateway, FarEnd(gateway.start()), site(**other).start()
 
 
 def test_every_query_runs_against_a_live_gateway(everything, tool):
     gateway, far_end, learned = everything
     others = gateway.keys["uplink"]["metrics"], learned.keys["metrics"]
-    with prometheus(tool("prometheus"), gateway, *others) as query:
+    with prometheus(tool("prometheus"), gateway.folder, gateway.keys["metrics"], *others) as query:
         gateway.spawn("loadgen", "--consume")
-        learned.producer().send(b"waits, so that the policy has something to decide")
+        learned.producer(1).send(b"waits, so that the policy has something to decide")
         wait_for(lambda: query("rate(csac_packets_sent_total[1m]) > 0"), "traffic")
         gateway.swap(None, "edf")
         gateway.producer().send(bytes(2 << 20))
-        targets = [target for panel in DASHBOARD["panels"] for target in panel["targets"]]
+        panels = DASHBOARD["panels"] + FLEET["panels"]
+        targets = [target for panel in panels for target in panel["targets"]]
         for each in [*targets, *DASHBOARD["annotations"]["list"]]:
             found = wait_for(lambda each=each: query(each["expr"]), each["expr"])
             assert all(series["metric"]["node"] == "edge-1" for series in found)
             assert all(series["metric"].get("class") != "control" for series in found)
             for label in re.findall(r"{{(\w+)}}", each.get("legendFormat", "")):
                 assert label in found[0]["metric"], each
-        for variable in DASHBOARD["templating"]["list"][1:]:
+        for variable in DASHBOARD["templating"]["list"][1:] + FLEET["templating"]["list"][1:]:
             series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
             assert label in query(series)[0]["metric"]
         for rule in RULES:
             assert query(rule["expr"]) is not None
-            for name in re.findall(r"csac[_:][\w:]+", rule["expr"]):
+            spelt = re.sub(r"\(site_\)\?(\w+)", r"\1 csac_site_\1", rule["expr"])
+            for name in set(re.findall(r"csac[_:][\w:]+", spelt)):
                 wait_for(lambda name=name: query(name), name)
         assert not query('ALERTS{alertname="CsacGatewaySilent"}')
         pages = [each.scrape().text for each in (gateway, far_end, learned)]
@@ -107,6 +112,22 @@ def test_every_query_runs_against_a_live_gateway(everything, tool):
     manual = (ROOT / "docs/monitoring.md").read_text()
     assert len(exported) > 50
     assert [name for name in exported if f"`{name}" not in manual] == []
+
+
+def test_one_missed_alarm_and_then_silence_show_at_a_centre_that_scrapes_no_gateway(site, tool):
+    alarm = {"name": "alarm", "deadline_ms": 100, "max_missed": 0.01, "expire_ms": 100}
+    gateway = site(alarm, uplink=uplink("quic")).start()
+    gateway.producer().send(b"expires in an outage, before there is any series for it")
+    gateway.await_metric("packets_missed_total", 1)
+    FarEnd(gateway)
+    state = next(each for each in FLEET["panels"] if each["type"] == "table")["targets"][0]["expr"]
+    with prometheus(tool("prometheus"), gateway.folder, gateway.keys["uplink"]["metrics"]) as query:
+        alert = 'ALERTS{alertname="CsacPacketsMissed", alertstate="firing", class="alarm"}'
+        (found,) = wait_for(lambda: query(alert), "the alert")
+        assert found["metric"]["site"] == "edge"
+        assert query(f"({state}) == 2")
+        gateway.stop()
+        wait_for(lambda: query(f"({state}) == 3"), "silence")
 
 
 @pytest.mark.parametrize(
@@ -132,12 +153,13 @@ def test_each_alert_has_a_rule_test_and_advice(alert):
     assert f"\n### {anchor}\n" in (ROOT / page).read_text().lower()
 
 
-def test_the_dashboard_loads_into_grafanas_models():
+@pytest.mark.parametrize(("dashboard", "variable"), [(DASHBOARD, "class"), (FLEET, "site")])
+def test_the_dashboards_load_into_grafanas_models(dashboard, variable):
     register_default_plugins()
-    loaded = models.Dashboard.from_json(DASHBOARD)
-    assert len({panel.id_val for panel in loaded.panels}) == len(DASHBOARD["panels"])
+    loaded = models.Dashboard.from_json(dashboard)
+    assert len({panel.id_val for panel in loaded.panels}) == len(dashboard["panels"])
     for panel in loaded.panels:
         assert panel.datasource.uid == "${datasource}"
         assert all(isinstance(target, Dataquery) and target.expr for target in panel.targets)
         assert len({target.ref_id for target in panel.targets}) == len(panel.targets)
-    assert [each.name for each in loaded.templating.list_val] == ["datasource", "node", "class"]
+    assert [each.name for each in loaded.templating.list_val] == ["datasource", "node", variable]

@@ -6,9 +6,10 @@ restarts, just as its own metrics do, and are whole again soon after the receive
 
 from typing import NamedTuple
 
-from gateway.uplink.protocol import Counts, Figures, Setup
+from gateway.uplink.protocol import Counts, Figures, Hello, Setup
 
 _SECOND = 1_000_000_000
+_RECENT_MINUTES, _MINUTE_NS = 5, 60 * _SECOND
 # Each name is a new series at Prometheus, so a site gets only so many a day.
 MOST_POLICIES, _DAY_NS = 32, 86_400 * _SECOND
 
@@ -29,9 +30,25 @@ class Standing(NamedTuple):
     policy: str
     told_ns: int
     missed_ns: int | None  # when a class with a budget last missed a packet, in any run
+    # The last counts from each of the run's latest few minutes that had any, oldest first.
+    earlier: dict[int, dict[str, Counts]]
 
     def uptime_seconds(self, now_ns: int) -> float:
         return self.figures.uptime_s + (now_ns - self.told_ns) / 1e9
+
+    def is_missing(self, now_ns: int) -> bool:
+        """Whether a class is over `max_missed` in what has been told in the last few minutes."""
+        since = now_ns // _MINUTE_NS - _RECENT_MINUTES
+        before = next((each for at, each in reversed(self.earlier.items()) if at < since), {})
+        if not before and (self.missed_ns is None or self.missed_ns // _MINUTE_NS < since):
+            return False
+        for name, counts, allowed, _ in self.classes:
+            received, missed = before[name][:2] if name in before else (0, 0)
+            if allowed is not None and counts.missed - missed > allowed * (
+                counts.received - received
+            ):
+                return True
+        return False
 
 
 class Noticeboard:
@@ -39,16 +56,20 @@ class Noticeboard:
 
     def __init__(self) -> None:
         self.standing: Standing | None = None
-        self._policies, self._day = set[str](), 0
+        self._policies, self._day, self._session = set[str](), 0, ""
 
-    def post(self, names: list[str], setup: Setup, figures: Figures, now_ns: int) -> None:
-        parts = zip(names, figures.classes, setup.limits, strict=True)
+    def post(self, hello: Hello, setup: Setup, figures: Figures, now_ns: int) -> None:
+        parts = zip(hello.classes, figures.classes, setup.limits, strict=True)
         classes = [ClassStanding(name, counts, *limits) for name, counts, limits in parts]
-        missed_ns = self.standing.missed_ns if self.standing else None
+        last = self.standing
+        missed_ns, earlier = last.missed_ns if last else None, {}
+        if last and hello.session == self._session:
+            earlier = dict(list(last.earlier.items())[-_RECENT_MINUTES - 2 :])
+        earlier[now_ns // _MINUTE_NS] = {each.name: each.counts for each in classes}
         if any(each.counts.missed and each.allowed_missed is not None for each in classes):
             missed_ns = now_ns - figures.since_missed_s * _SECOND
-        policy = self._label(setup.policy, now_ns)
-        self.standing = Standing(setup, figures, classes, policy, now_ns, missed_ns)
+        policy, self._session = self._label(setup.policy, now_ns), hello.session
+        self.standing = Standing(setup, figures, classes, policy, now_ns, missed_ns, earlier)
 
     def _label(self, policy: str, now_ns: int) -> str:
         if (day := now_ns // _DAY_NS) != self._day:

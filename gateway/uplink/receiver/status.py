@@ -10,8 +10,6 @@ from gateway.uplink.receiver.standing import ClassStanding, Standing
 # Worst first. A site has the first that is true of it.
 STATES = ("silent", "unseen", "missing", "over_budget", "degraded", "unreported", "ok")
 
-_RECENT_SECONDS = 300
-
 
 def describe(receiver: Receiver, expected: Iterable[str], now_ns: int) -> dict[str, Any]:
     sites = [_site(each, now_ns) for each in receiver.roll(expected)]
@@ -42,6 +40,7 @@ def _figures(standing: Standing, now_ns: int) -> dict[str, Any]:
         "age_seconds": max(0, now_ns - standing.told_ns) / 1e9,
         "uptime_seconds": standing.uptime_seconds(now_ns),
         "last_missed_seconds": None if missed_ns is None else max(0, now_ns - missed_ns) / 1e9,
+        "missing": standing.is_missing(now_ns),
         "policy": setup.policy,
         "fallback": setup.is_fallback,
         "disk_failing": setup.is_disk_failing,
@@ -74,14 +73,11 @@ def _class(each: ClassStanding) -> dict[str, Any]:
 def _state(figures: dict[str, Any] | None) -> str:
     if not figures:
         return "unreported"
+    if figures["missing"]:
+        return "missing"
     if any(each["keeps_budget"] is False for each in figures["classes"]):
-        return "missing" if _has_just_missed(figures) else "over_budget"
+        return "over_budget"
     return "degraded" if figures["fallback"] or figures["disk_failing"] else "ok"
-
-
-def _has_just_missed(figures: dict[str, Any]) -> bool:
-    seconds = figures.get("last_missed_seconds")
-    return seconds is not None and seconds < _RECENT_SECONDS
 
 
 def _rank(site: dict[str, Any]) -> tuple[Any, ...]:
@@ -92,5 +88,5 @@ def _rank(site: dict[str, Any]) -> tuple[Any, ...]:
         for used, limit in (("missed_fraction", "max_missed"), ("violation_rate", "budget"))
         if each[limit] is not None
     ]
-    worse = _has_just_missed(figures), max(shares, default=0), figures.get("queued", 0)
+    worse = max(shares, default=0), figures.get("queued", 0)
     return STATES.index(site["state"]), *(-each for each in worse), site["name"]

@@ -102,7 +102,7 @@ class Visit:
         elif isinstance(message, Figures) and self._setup and 0 < classes == len(message.classes):
             assert self.hello is not None
             board = self._receiver.sites[self.connection.site].board
-            board.post(list(self.hello.classes), self._setup, message, now_ns)
+            board.post(self.hello, self._setup, message, now_ns)
             self._receiver.owe_report(self)
         else:
             raise Refusal("malformed", "it sent a message out of turn")
