@@ -23,8 +23,8 @@ MAX_WIRE_BYTES = MAX_PACKET_BYTES + (1 << 20)  # of a packet, with its frames' h
 MOST_UNACKNOWLEDGED = 32 << 20  # bytes of one class, beyond which its gateway sends no more
 UNHURRIED_NS = 20_000_000  # that a report may wait, to cover more, when the gateway allows it
 
-PING = b"?"  # a note, which the receiver answers with a `Report`, and the gateway with `PONG`
-PONG = b"!"  # which is also a keepalive, where the carrier acknowledges notes
+PING = b"?"  # a note, which the receiver answers with a `Report` if it can, or else `PONG`
+PONG = b"!"  # the gateway's answer, and its keepalive where the carrier acknowledges notes
 LEAVING = b"L"  # the receiver will deliver no more, and the gateway is to hang up
 
 _LENGTH = struct.Struct("<H")

@@ -13,7 +13,7 @@ from gateway.uplink.receiver.standing import MOST_POLICIES
 from gateway.uplink.receiver.status import describe
 from tests.support.far_end import FarEnd, uplink
 from tests.support.live import Scrape, command, wait_for
-from tests.support.sessions import World
+from tests.support.sessions import End, World
 from tests.uplink.test_receiver import hub  # noqa: F401
 from tests.uplink.test_session import hello
 
@@ -86,6 +86,14 @@ def test_steady_traffic_carries_the_figures_but_a_miss_does_not_wait_for_it(worl
     world.offer(0, b"stuck")
     world.run(4)
     assert scrape(world)("site_packets_missed_total") == 1
+
+
+def test_a_site_that_has_sent_no_packet_over_tcp_is_answered(world, monkeypatch):
+    monkeypatch.setattr(End, "latest", lambda _: None)  # TCP marks only a class's bytes
+    monkeypatch.setattr(End, "sends_copies", False)
+    world = world()
+    world.run(40)
+    assert world.uplink.session.connections == 1
 
 
 @pytest.mark.parametrize(

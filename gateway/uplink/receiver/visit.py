@@ -50,6 +50,8 @@ class Visit:
         if latest := self.connection.latest():
             mark, arrived_ns, marks, size = latest
             self.connection.post(Report(mark, arrived_ns, now_ns, marks, size).encode())
+        else:  # TCP has no mark before the first packet, but the gateway still awaits an answer
+            self.connection.post(protocol.PONG)
         messages: list[protocol.Message] = []
         for channel, (inbox, _) in enumerate(self.routes, 1):
             messages += [Delivered(channel, *each) for each in inbox.unreported]
