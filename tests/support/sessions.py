@@ -105,7 +105,7 @@ class End:
             _, _, marks, total = self._latest or (0, 0, 0, 0)
             self._latest = Arrival(mark, now_ns, marks + 1, total + size)
         if channel is None:
-            if data == PONG and not self.world.is_cut:  # the carrier acknowledges it
+            if data == PONG and not (self._is_gateway or self.world.is_cut):  # QUIC acknowledges it
                 self.other.heard_ns = self.world.now_ns
             self.handler.on_note(data, now_ns)
         else:
