@@ -86,7 +86,8 @@ def test_no_kernel_is_left_to_compile_while_packets_wait(site, uplink):
 def test_an_alarm_overtakes_a_large_packet(site, uplink):
     shared = {"egress": "ipc://out"}
     link = {"source": "fixed", "rate_mbps": 4}
-    gateway = site(ALARM | shared, BULK | shared, link=link, uplink=uplink(site_frame=True))
+    bulk = BULK | shared | {"compress": False}  # or its zeros would be gone in a moment
+    gateway = site(ALARM | shared, bulk, link=link, uplink=uplink(site_frame=True))
     FarEnd(gateway)
     consumer = gateway.context.socket(zmq.PULL)
     consumer.connect(f"ipc://{gateway.folder}/out")
