@@ -55,7 +55,7 @@ services:
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/csac-gateway/dashboards/dashboard.json
     volumes:
       - ../grafana/provisioning:/etc/grafana/provisioning:ro
-      - ../grafana/dashboard.json:/etc/csac-gateway/dashboards/dashboard.json:ro
+      - ../grafana:/etc/csac-gateway/dashboards:ro # it loads only the .json files
 
 volumes:
   state:

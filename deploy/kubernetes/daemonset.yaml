@@ -20,6 +20,8 @@ spec:
       # Producers and consumers reach it on the node's loopback. A quic:// uplink leaves from the
       # node too, so the node's firewall must let UDP out to the receiver, and its replies in.
       hostNetwork: true
+      # With the default, a pod on the node's network cannot look up a Service, such as a broker.
+      dnsPolicy: ClusterFirstWithHostNet
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 120 # for drain_ms, and then to save what is left
       securityContext:

@@ -21,7 +21,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: retrain
-          image: csac-train # the Dockerfile's `train` target
+          image: csac-train:0.1.0 # the Dockerfile's `train` target
           workingDir: /recordings
           command:
             - sh

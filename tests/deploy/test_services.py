@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import kubernetes_validate
@@ -101,6 +102,29 @@ def test_the_sample_site_fits_the_policy_that_is_mounted_for_it(tmp_path):
 def test_kubernetes_manifests_are_valid(file):
     for manifest in yaml.safe_load_all(file.read_text()):
         assert kubernetes_validate.validate(manifest, "1.33", strict=True)
+
+
+def test_a_pod_on_the_nodes_network_can_look_up_services():
+    pod = yaml.safe_load((DEPLOY / "kubernetes/daemonset.yaml").read_text())["spec"]["template"]
+    assert pod["spec"]["hostNetwork"]
+    assert pod["spec"]["dnsPolicy"] == "ClusterFirstWithHostNet"
+
+
+def test_our_images_are_tagged_with_this_version():
+    """With no tag, Kubernetes pulls `latest` at every start, and ignores an image on the node."""
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    for file in DEPLOY / "container/compose.yaml", *(DEPLOY / "kubernetes").iterdir():
+        tags = re.findall(r"image: csac-[a-z-]+(\S*)", file.read_text())
+        assert set(tags) == {f":{version}"}, file.name
+
+
+def test_grafana_is_given_every_dashboard():
+    file = DEPLOY / "container/compose.yaml"
+    mounts = yaml.safe_load(file.read_text())["services"]["grafana"]["volumes"]
+    sources = {each.split(":")[1]: file.parent / each.split(":")[0] for each in mounts}
+    (provider,) = (DEPLOY / "grafana/provisioning/dashboards").iterdir()
+    served = sources[yaml.safe_load(provider.read_text())["providers"][0]["options"]["path"]]
+    assert set(served.resolve().rglob("*.json")) == set((DEPLOY / "grafana").rglob("*.json"))
 
 
 def test_a_changed_configmap_is_hot_swapped(site):
