@@ -3,7 +3,7 @@ FROM python:3.11-slim AS build
 COPY . /src
 RUN python -m venv /opt/csac-gateway && /opt/csac-gateway/bin/pip install --no-cache-dir /src
 
-# With `--target train -t csac-train`: an image for retraining, away from the edge.
+# With `--target train -t csac-train:0.1.0`: an image for retraining, away from the edge.
 FROM build AS train
 ENV PATH=/opt/csac-gateway/bin:$PATH
 RUN pip install --no-cache-dir torch --index-url https://download.pytorch.org/whl/cpu \
@@ -16,12 +16,7 @@ FROM python:3.11-slim
 COPY --from=build /opt/csac-gateway /opt/csac-gateway
 # Kernels for a generic processor are still valid on a node unlike the machine that built them.
 ENV PATH=/opt/csac-gateway/bin:$PATH NUMBA_CPU_NAME=generic
-RUN csac-gateway demo --seconds 0.1 \
-    && python -c "from gateway.uplink.stream import load_kernels; load_kernels()" \
-    && python -c "from gateway.uplink.pacing.pacer import Pacer; Pacer(1, sees_loss=True)" \
-    && python -c "from gateway.ports.acknowledged_egress import load_kernels; load_kernels()" \
-    && python -c "from gateway.ports.acknowledged_ingress import load_kernels; load_kernels()" \
-    && install -d -o 10001 -g 10001 -m 0700 /var/lib/csac-gateway
+RUN csac-gateway compile && install -d -o 10001 -g 10001 -m 0700 /var/lib/csac-gateway
 USER 10001:10001
 EXPOSE 9464
 # For `receive`: its metrics, and an uplink on port 5590. Publish quic:// as UDP: -p 5590:5590/udp.
