@@ -2,13 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench test-lowest test-systemd test-arm
 
 demo: .venv/edge
 	$(BIN)/csac-gateway demo
 
 test: .venv/dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
+
+# These three are too slow for CI. Each script in tests/machines says what it needs.
+test-lowest: .machines/lowest/ready
+	NUMBA_CACHE_DIR=$(CURDIR)/.machines/lowest/kernels .machines/lowest/bin/pytest $(TESTS)
+
+test-systemd:
+	PYTHON=$(PYTHON) tests/machines/systemd.sh
+
+test-arm:
+	PYTHON=$(PYTHON) tests/machines/arm.sh $(or $(TESTS),tests/store tests/core)
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.forwarding
@@ -31,3 +41,11 @@ $(BIN)/pip:
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[train,dev]'
 	touch $@ .venv/edge
+
+# Turns each "name>=version" into a pin. torch stays as constraints.txt has it.
+.machines/lowest/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv --clear $(@D)
+	sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -oE '[a-z-]+>=[0-9.]+' \
+	    | sed '/^torch/d; s/>=/==/' | cat - constraints.txt > $(@D)/pins.txt
+	$(@D)/bin/pip install --quiet --no-compile --constraint $(@D)/pins.txt --editable '.[train,dev]'
+	touch $@

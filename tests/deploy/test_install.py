@@ -70,9 +70,7 @@ def test_an_unprivileged_user_runs_it_from_a_read_only_install(install, site, to
     if os.geteuid():
         pytest.skip("only root can become another user")
     folder, _ = install
-    run(
-        folder, "csac-gateway", "demo", "--seconds", "0.1"
-    )  # compiles the kernels, as the image does
+    run(folder, "csac-gateway", "compile")  # as the image does
     gateway = site(**scenario("paper"))
     os.chown(gateway.folder, NOBODY, NOBODY)
     # It may read, since the interpreter can be under root's home, but write only to its own folder.
