@@ -49,7 +49,6 @@ second_boot() {
     echo "== The watchdog, at $SECONDS s"
     systemctl kill --kill-whom=main --signal=STOP csac-gateway
     await eval 'journal csac-gateway | grep "Watchdog timeout"'
-    systemctl kill --kill-whom=main --signal=CONT csac-gateway || true
     await has csac-gateway NRestarts 1
     alarms send last 20
     alarms expect last 20
