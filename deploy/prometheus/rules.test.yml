@@ -141,9 +141,12 @@ tests:
       - { series: 'csac_active_slots_total{node="bad"}', values: 0+6000x60 }
       - { series: 'csac_active_slots_total{node="good"}', values: 0+6000x60 }
       - { series: 'csac_active_slots_total{node="min-share"}', values: 0+6000x60 }
-      - { series: 'csac_guard_credit{node="bad"}', values: 0.5x60 }
+      - { series: 'csac_guard_credit{node="bad"}', values: 1.5x60 }
       - { series: 'csac_guard_credit{node="good"}', values: 0.5x60 }
       - { series: 'csac_guard_credit{node="min-share"}', values: 10x60 }
+      - { series: 'csac_budget_ratio{node="bad"}', values: 0.01x60 }
+      - { series: 'csac_budget_ratio{node="good"}', values: 0.01x60 }
+      - { series: 'csac_budget_ratio{node="min-share"}', values: 0.01x60 }
     promql_expr_test:
       - expr: count by (node) (ALERTS{alertname="CsacGuardCarryingPolicy", alertstate="firing"})
         eval_time: 60m

@@ -79,7 +79,7 @@ groups:
       - alert: CsacGuardCarryingPolicy
         expr: >-
           rate(csac_guard_interventions_total[30m]) / rate(csac_active_slots_total[30m]) > 0.05
-          and (min_over_time(csac_guard_credit[30m]) < 1
+          and (min_over_time(csac_guard_credit[30m]) < 1 + clamp_min(100 * csac_budget_ratio, 0.2)
           or rate(csac_packets_missed_total[30m]) / rate(csac_packets_received_total[30m])
           > csac_max_missed_ratio / 2)
         for: 30m

@@ -51,6 +51,8 @@ def _gateway(status: dict[str, Any]) -> "list[str | Table]":
         f"up {timedelta(seconds=round(status['uptime_seconds']))}",
         f"policy   {policy['name']}{digest}, guard {'on' if status['guard'] else 'off'}",
     ]
+    if rule := policy.get("rule"):
+        lines.append(f"         its file names the rule {rule}")
     if policy["failure"]:
         lines.append(f"         FALLBACK, after {policy['failure']}")
     if unsaved := policy.get("unsaved"):

@@ -7,6 +7,7 @@ from typing import Any
 
 from gateway.core.records import Queue
 from gateway.daemon.assembly import Daemon
+from gateway.policy.actor import Actor
 from gateway.policy.loading import drift, policy_name
 from gateway.scheduler.report import describe_rate, summarise
 
@@ -26,6 +27,7 @@ def describe(daemon: Daemon) -> dict[str, Any]:
             "name": policy_name(policy),
             "digest": getattr(policy, "digest", None),
             "failure": scheduler.failure,
+            "rule": policy.metadata.rule if isinstance(policy, Actor) else None,
             "out_of_date": drift(config, policy),
             "unsaved": daemon.selector.unsaved,
             "previous": choice.previous.name if choice and choice.previous else None,

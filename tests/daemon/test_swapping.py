@@ -77,6 +77,12 @@ def test_an_upgrade_that_retrains_the_shipped_policy_undoes_no_swap(
     assert (running.follow(config) is None) == bool(swapped)
 
 
+def test_status_says_which_rule_a_file_names(site):
+    gateway = site().start()
+    gateway.swap(policies.build(gateway.config, format=2, rule="edf"))
+    assert "its file names the rule edf" in gateway.command("status").stdout
+
+
 def test_a_replaced_file_is_picked_up_once_it_is_whole(site):
     gateway = site(policy="live.onnx")
     live, other = gateway.folder / "live.onnx", gateway.folder / "other"
