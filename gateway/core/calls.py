@@ -114,7 +114,7 @@ def admit(
         queues.send_through(core, ring, queue, sizes[:passed], now_ns)
     else:
         for position in range(passed):
-            queues.pass_on(core, queue, sizes[position])
+            queues.pass_on(core, queue, 1, sizes[position])
     before = queue.packets + queue.behind
     received, evicted = queues.admit(core, ring, queue, sizes[passed:], now_ns, 0, kept)
     still_held = more and queue.held_ns != NEVER

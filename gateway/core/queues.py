@@ -142,16 +142,16 @@ def may_pass(core: Core, queue: Queue, size: int, left: int) -> bool:
 
 
 @kernel
-def pass_on(core: Core, queue: Queue, size: int) -> None:
-    """Count a packet that was sent as it arrived."""
-    _receive(queue, 1, size)
-    spend(core, queue, cost(core, size))
-    queue.totals.sent += 1
-    queue.totals.sent_bytes += size
-    queue.totals.delays[0] += 1
-    queue.totals.missed += queue.slot.overheld
-    queue.slot.sent = True
-    queue.slot.departures += not queue.slot.waited
+def pass_on(core: Core, queue: Queue, packets: int, size: int) -> None:
+    """Count packets, each of `size` bytes, that were sent as they arrived."""
+    _receive(queue, packets, packets * size)
+    spend(core, queue, packets * cost(core, size))
+    queue.totals.sent += packets
+    queue.totals.sent_bytes += packets * size
+    queue.totals.delays[0] += packets
+    queue.totals.missed += packets * queue.slot.overheld
+    queue.slot.sent |= packets > 0
+    queue.slot.departures += packets * (not queue.slot.waited)
 
 
 @kernel

@@ -75,7 +75,8 @@ def evaluate(
         for policy in policies:
             bursts.append(Burst())
             scores.append(scoring.score(config, policy, trial, on_outcomes))
-    terminal.remark(doubts(scores[0], trial))
+    if not (episodes or slots):
+        terminal.remark(doubts(scores[0], trial))
     if as_json:
         terminal.print_json({"policies": [scoring.as_json(each) for each in scores]})
     else:

@@ -3,6 +3,7 @@
 Conditions and outcomes are indexed by slot, then run, then class.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -120,6 +121,7 @@ def offer(
 @kernel
 def _send_early(core: Core, packets: Ints, sizes: Ints, passed: Ints) -> None:
     """Pass arrivals on, in order of time across the classes, while the slot has capacity."""
+    _send_those_sure_to_fit(core, packets, sizes, passed)
     while True:
         first, first_size, earliest = -1, 0, 1.0
         for index in range(core.classes):
@@ -132,8 +134,27 @@ def _send_early(core: Core, packets: Ints, sizes: Ints, passed: Ints) -> None:
                         first, first_size, earliest = index, size, time
         if first < 0:
             return
-        queues.pass_on(core, core.queues[first], first_size)
+        queues.pass_on(core, core.queues[first], 1, first_size)
         passed[first] += 1
+
+
+@kernel
+def _send_those_sure_to_fit(core: Core, packets: Ints, sizes: Ints, passed: Ints) -> None:
+    """Pass on at once all that come before some time, which leaves only a few to take in turn."""
+    spare, offered, classes = core.left, 0, 0
+    for index in range(core.classes):
+        largest = -(-sizes[index] // max(1, packets[index]))
+        if packets[index] and queues.may_pass(core, core.queues[index], largest, core.left):
+            classes |= 1 << index
+            spare -= queues.cost(core, largest)
+            offered += queues.cost(core, largest) * packets[index]
+    for index in range(core.classes if spare > 0 else 0):
+        if classes >> index & 1:
+            count = min(packets[index], math.ceil(spare / offered * packets[index] - 0.5))
+            each, larger = divmod(sizes[index], packets[index])
+            queues.pass_on(core, core.queues[index], min(count, larger), each + 1)
+            queues.pass_on(core, core.queues[index], max(0, count - larger), each)
+            passed[index] = count
 
 
 @kernel
