@@ -17,6 +17,9 @@ from numba.core import codegen, compiler, registry
 types.Record.__repr__ = functools.cache(types.Record.__repr__)
 
 
+_MANGLED = "_ZN"  # how the name of every compiled Python function starts
+
+
 class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
     def _optimize_functions(self, module: Any) -> None:
         """As numba does, but it also builds a pipeline for each mere declaration."""
@@ -33,6 +36,10 @@ class _Fragment(_Library):
     def finalize(self) -> None:
         self._finalized = True
 
+    def _get_module_for_linking(self) -> Any:
+        """numba's would be dropped if nothing linked so far called it, as behind a dead branch."""
+        return self._final_module
+
 
 class _Whole(_Library):
     """A kernel with its wrapper, and a private copy of every function that it can reach."""
@@ -42,11 +49,14 @@ class _Whole(_Library):
         for library in libraries:  # which grows
             if isinstance(library, _Fragment):
                 libraries += [each for each in library._linking_libraries if each not in libraries]
+        libraries.sort(key=lambda each: not isinstance(each, _Fragment))  # callers first
         self._exported = {f.name for f in self._final_module.functions if not f.is_declaration}
         super().finalize()
 
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
+            if function.is_declaration and function.name.startswith(_MANGLED):
+                raise RuntimeError(f"{function.name} was not linked in")  # a call would crash
             if not function.is_declaration and function.name not in self._exported:
                 function.linkage = Linkage.internal
         super()._optimize_final_module()

@@ -26,6 +26,33 @@ inner()  # so that it has a cache file too
 
 print(outer(), "cached" if outer.stats.cache_hits else "compiled")
 """
+DEAD_BRANCH = """
+from gateway.system.jit import kernel
+
+@kernel
+def leaf(number):
+    return number + 1
+
+@kernel
+def never_calls_it(number):
+    if number > 0:
+        return 0
+    return leaf(number) if number > 0 else 0
+
+@kernel
+def calls_it(number):
+    return leaf(number)
+
+@kernel
+def further_down(number):
+    return calls_it(number)
+
+@kernel
+def root(number):
+    return never_calls_it(number) + further_down(number)
+
+print(root(1))
+"""
 
 
 @pytest.fixture
@@ -86,3 +113,8 @@ def test_one_kernels_code_does_not_pass_for_anothers(run, tmp_path):
     inner, outer = sorted(tmp_path.rglob("*.nbc"))
     outer.write_bytes(inner.read_bytes())
     assert run(1, tmp_path / "cache") == "1 compiled"
+
+
+def test_a_callee_is_linked_though_its_first_call_is_in_a_dead_branch(run, tmp_path):
+    (tmp_path / "caller.py").write_text(DEAD_BRANCH)
+    assert run(0, tmp_path / "cache") == "2"
