@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
@@ -31,21 +31,23 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+$(BIN)/pip: .python-version
+	@command -v $(PYTHON) > /dev/null || { echo "Install $(PYTHON), or name it with PYTHON=." \
+	    "onnxruntime has no wheels for a later one." >&2; exit 1; }
+	$(PYTHON) -m venv --clear .venv
 
-.venv/edge: pyproject.toml | $(BIN)/pip
+.venv/edge: pyproject.toml $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[train,dev]'
+.venv/dev: pyproject.toml $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[train,dev]'
 	touch $@ .venv/edge
 
-# Turns each "name>=version" into a pin. torch stays as constraints.txt has it.
-.machines/lowest/ready: pyproject.toml constraints.txt
+# Turns each "name>=version" into a pin.
+.machines/lowest/ready: pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
 	sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -oE '[a-z-]+>=[0-9.]+' \
-	    | sed '/^torch/d; s/>=/==/' | cat - constraints.txt > $(@D)/pins.txt
+	    | sed 's/>=/==/' > $(@D)/pins.txt
 	$(@D)/bin/pip install --quiet --no-compile --constraint $(@D)/pins.txt --editable '.[train,dev]'
 	touch $@

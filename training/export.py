@@ -55,7 +55,7 @@ def export_rule(config: Config, rule: Rule) -> bytes:
     return _finish(graph, metadata, 1, len(config.classes))
 
 
-def _finish(graph: "_Chain", metadata: Metadata, inputs: int, outputs: int) -> bytes:
+def _finish(graph: _Chain, metadata: Metadata, inputs: int, outputs: int) -> bytes:
     graph.apply("Tanh", output="action")
     model = helper.make_model(
         helper.make_graph(

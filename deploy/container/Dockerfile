@@ -1,5 +1,5 @@
 # From the project's root: docker build -f deploy/container/Dockerfile -t csac-gateway:0.1.0 .
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 COPY . /src
 RUN python -m venv /opt/csac-gateway && /opt/csac-gateway/bin/pip install --no-cache-dir /src
 
@@ -12,7 +12,7 @@ ENV NUMBA_CACHE_DIR=/tmp/kernels
 USER 10001:10001
 ENTRYPOINT ["csac-train"]
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 COPY --from=build /opt/csac-gateway /opt/csac-gateway
 # Kernels for a generic processor are still valid on a node unlike the machine that built them.
 ENV PATH=/opt/csac-gateway/bin:$PATH NUMBA_CPU_NAME=generic

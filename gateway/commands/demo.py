@@ -51,7 +51,7 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _live() -> "Live":
+def _live() -> Live:
     from rich.live import Live
 
     return Live(console=terminal.console(stderr=True), transient=True, auto_refresh=False)

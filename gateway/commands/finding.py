@@ -43,7 +43,7 @@ def _sharing(file: Path, uplink: Any) -> dict[str, Any] | None:
         family, *_, place = socket.getaddrinfo(address.host, 0)[0]
         with socket.socket(family) as probe:
             probe.bind(place)  # which fails for another host's address
-    except (ConfigError, OSError):
+    except ConfigError, OSError:
         return None
     found = _ask(address)
     return found if found and found.get("file") == fingerprint(file) else None
@@ -66,7 +66,7 @@ def _ask(address: HostPort) -> dict[str, Any] | None:
     try:
         connection.request("GET", "/status")
         found = json.load(connection.getresponse())
-    except (OSError, HTTPException, ValueError):
+    except OSError, HTTPException, ValueError:
         return None
     finally:
         connection.close()

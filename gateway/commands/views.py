@@ -16,7 +16,7 @@ _COUNTS = ("received", "sent", "dropped", "queued")
 _RATES = ("missed_fraction", "max_missed", "violation_rate", "budget")
 
 
-def class_table(classes: list[dict[str, Any]]) -> "Table":
+def class_table(classes: list[dict[str, Any]]) -> Table:
     headings = ["class", *_COUNTS, "delay", "oldest", "missed", "max", "violations", "budget"]
     rows = [
         [
@@ -31,7 +31,7 @@ def class_table(classes: list[dict[str, Any]]) -> "Table":
     return table(headings, rows)
 
 
-def status_view(status: dict[str, Any]) -> "Group":
+def status_view(status: dict[str, Any]) -> Group:
     """A gateway's status, a receiver's, or both."""
     from rich.console import Group
 
@@ -43,7 +43,7 @@ def status_view(status: dict[str, Any]) -> "Group":
     return Group(*parts)
 
 
-def _gateway(status: dict[str, Any]) -> "list[str | Table]":
+def _gateway(status: dict[str, Any]) -> list[str | Table]:
     policy, link = status["policy"], status["link"]
     digest = f" ({policy['digest']})" if policy["digest"] else ""
     lines = [
@@ -96,7 +96,7 @@ def _gateway(status: dict[str, Any]) -> "list[str | Table]":
     return [*lines, "", class_table(status["classes"])]
 
 
-def _receiver(status: dict[str, Any]) -> "list[str | Table]":
+def _receiver(status: dict[str, Any]) -> list[str | Table]:
     sites = status["sites"]
     states = Counter(each["state"].replace("_", " ") for each in sites)
     lines = [

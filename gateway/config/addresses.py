@@ -19,7 +19,7 @@ class HostPort:
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> "HostPort":
+    def parse(cls, text: str) -> HostPort:
         found = _HOST_PORT.fullmatch(text)
         if not found or not 0 < int(found["port"]) < 65536:
             raise ValueError("should give a host and a port from 1 to 65535, as in 127.0.0.1:5560")
@@ -43,7 +43,7 @@ class HostPort:
             self.is_loopback or self.is_wildcard or re.fullmatch(r"[\d.]+|.*:.*", self.host)
         )
 
-    def from_this_host(self) -> "HostPort":
+    def from_this_host(self) -> HostPort:
         """Where a local client reaches a server that listens here."""
         if self.is_wildcard or self.host in ("localhost", "lo"):
             return HostPort("::1" if self.host == "::" else "127.0.0.1", self.port)
@@ -63,7 +63,7 @@ class Endpoint:
     is_private: bool = False  # between a process and its MQTT bridge
 
     @classmethod
-    def parse(cls, text: str, folder: Path = Path(), allows_quic: bool = False) -> "Endpoint":
+    def parse(cls, text: str, folder: Path = Path(), allows_quic: bool = False) -> Endpoint:
         connects = text.startswith(">")
         transport, _, rest = text.removeprefix(">").partition("://")
         if transport == "tcp" or (transport == "quic" and allows_quic):
@@ -92,7 +92,7 @@ class Endpoint:
         scheme = "quic" if self.is_quic else "tcp"
         return f"{scheme}://{self.place.from_this_host() if named else self.place}"
 
-    def overlaps(self, other: "Endpoint") -> bool:
+    def overlaps(self, other: Endpoint) -> bool:
         """Whether the two name the same place, or both bind a port and one on every address."""
         here, there = self.place, other.place
         if self.is_quic != other.is_quic:
@@ -111,7 +111,7 @@ class Endpoint:
         """Whether it connects to a host by name."""
         return self.connects and isinstance(self.place, HostPort) and self.place.is_name
 
-    def peer(self) -> "Endpoint":
+    def peer(self) -> Endpoint:
         """The other end, for a client on this host."""
         if self.connects or isinstance(self.place, Path):
             return replace(self, connects=not self.connects)
@@ -129,7 +129,7 @@ class Broker:
     is_tls: bool = False
 
     @classmethod
-    def parse(cls, text: str) -> "Broker":
+    def parse(cls, text: str) -> Broker:
         scheme, _, rest = text.removeprefix(">").partition("://")
         is_tls, rest = scheme == "mqtts", rest.removesuffix("/")
         if "@" in rest:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -14,8 +14,6 @@ from gateway.config.host import Host
 from gateway.config.locations import read_gateways_toml
 from gateway.config.schema import ClassConfig, Config
 from gateway.errors import ConfigError
-
-Model = TypeVar("Model", bound=BaseModel)
 
 _ADVICE = {
     "when_full": 'choose "drop_newest", "drop_oldest" or "block"',
@@ -39,7 +37,9 @@ def load_config(file: str | os.PathLike[str]) -> Config:
     return validate(Config, read_gateways_toml(Path(file)), Path(file))
 
 
-def validate(model: type[Model], table: dict[str, Any], file: Path, within: str = "") -> Model:
+def validate[Model: BaseModel](
+    model: type[Model], table: dict[str, Any], file: Path, within: str = ""
+) -> Model:
     """Build `model` from a table of `file`, or name each key at fault and its likely fix."""
     file = file.absolute()
     try:

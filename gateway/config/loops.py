@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from gateway.config.schema import ClassConfig
 
 
-def require_no_loop(classes: Sequence["ClassConfig"], site: str | None, is_one_host: bool) -> None:
+def require_no_loop(classes: Sequence[ClassConfig], site: str | None, is_one_host: bool) -> None:
     """`site` is None if the receiver names it. `is_one_host` if egresses are opened on this one."""
 
-    def feeds(sender: "ClassConfig", taker: "ClassConfig") -> bool:
+    def feeds(sender: ClassConfig, taker: ClassConfig) -> bool:
         out, back = sender.egress, taker.ingress
         if not (isinstance(out, Broker) and isinstance(back, Broker) and out.is_same(back)):
             return False

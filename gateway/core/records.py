@@ -4,7 +4,7 @@ A scheduler is one `CORE` record and one ring of packets, of which each class ha
 """
 
 from enum import IntEnum
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -244,10 +244,10 @@ CORE = _record(
 INPUT = _record(queue="i8", feature="i8", lag="i8", scale="f8")
 
 # Records have no static types; these say which one a function takes.
-Core: TypeAlias = Any
-Queue: TypeAlias = Any
-Ring: TypeAlias = Any
-Records: TypeAlias = Any
-Ints: TypeAlias = NDArray[np.int64]
-Floats: TypeAlias = NDArray[np.float32]
-Flags: TypeAlias = NDArray[np.bool_]
+type Core = Any
+type Queue = Any
+type Ring = Any
+type Records = Any
+type Ints = NDArray[np.int64]
+type Floats = NDArray[np.float32]
+type Flags = NDArray[np.bool_]

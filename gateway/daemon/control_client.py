@@ -40,7 +40,7 @@ def request(
                 connection.sendall(content)
             with connection.makefile("rb") as stream:
                 line, attached = stream.readline(), stream.read()
-    except (FileNotFoundError, ConnectionRefusedError):
+    except FileNotFoundError, ConnectionRefusedError:
         raise NotRunning(
             f"no gateway is running for {config_file} (looked in {folder}); "
             f"start one with `csac-gateway run {config_file}`, or restart it if state_dir changed"

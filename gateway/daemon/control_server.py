@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from gateway.daemon.control_client import SOCKET, socket_path
 from gateway.errors import GatewayError
@@ -19,7 +19,7 @@ from gateway.system.serving import serving
 
 log = logging.getLogger(__name__)
 
-Command: TypeAlias = Callable[..., dict[str, Any]]
+type Command = Callable[..., dict[str, Any]]
 
 _MAX_LINE_BYTES = 1 << 16
 _DISK_FAULTS = errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EIO  # packets go on all the same
@@ -87,7 +87,7 @@ def _answer(commands: dict[str, Command], stream: BufferedIOBase) -> tuple[bytes
         command = commands[name := arguments.pop("command")]
         if "content" in arguments:
             arguments["content"] = stream.read(min(arguments["content"], MAX_POLICY_BYTES))
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except ValueError, KeyError, TypeError, AttributeError, RecursionError:
         return _refusal(GatewayError("not a command that this gateway knows"))
     try:
         return _encode(command(**arguments))

@@ -2,7 +2,6 @@
 
 import math
 from datetime import UTC, datetime
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +30,7 @@ _CLASS = np.dtype([("packets", "u4"), ("bytes", "u4"), ("missed", "u4"), ("delay
 _PATH = np.dtype([(name, "f4") for name in _OF_PATH])
 _SLOT_WORDS, _CLASS_WORDS, _PATH_WORDS = (part.itemsize // 4 for part in (_SLOT, _CLASS, _PATH))
 
-Words: TypeAlias = NDArray[np.uint32]
+type Words = NDArray[np.uint32]
 
 
 def row_type(config: Config) -> np.dtype[np.void]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import TypeAlias
 
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -20,7 +19,7 @@ from gateway.daemon.timings import EDGES_NS
 from gateway.policy.loading import drift, policy_name
 from gateway.ports.metrics import peers
 
-Family: TypeAlias = type[CounterMetricFamily] | type[GaugeMetricFamily]
+type Family = type[CounterMetricFamily] | type[GaugeMetricFamily]
 
 # A field of the core's totals, its metric, and that metric's help.
 _CLASS_COUNTERS = [

@@ -174,6 +174,6 @@ def _signature(config: Config) -> object:
     try:
         file = locate(config.policy, config.file.parent)
         found = file.stat() if file else None
-    except (OSError, PolicyError):
+    except OSError, PolicyError:
         return "missing"
     return found and (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)

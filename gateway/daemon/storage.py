@@ -73,7 +73,7 @@ class Storage:
     def _noted_risks(self, config: Config) -> dict[str, str]:
         try:
             return dict(json.loads(self._root.read(_RUNNING)))
-        except (OSError, ValueError, TypeError):
+        except OSError, ValueError, TypeError:
             return dict.fromkeys(config.names, "packets")
 
     def _tell(self, config: Config, crashed: bool) -> None:

@@ -4,9 +4,6 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
-
-Packet = TypeVar("Packet")
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class Link:
         return self.outage_start <= time < self.outage_end
 
 
-class Way(Generic[Packet]):
+class Way[Packet]:
     """One direction: a tail-drop buffer, a bottleneck, loss, and then delay.
 
     A packet's fate is worked out when it enters. `finish` is given when the bottleneck starts on a

@@ -79,7 +79,7 @@ def child(work: Callable[..., None], *arguments: Any) -> Iterator[Connection]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
         theirs.close()
         yield ours
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         raise GatewayError("one of the demo's processes stopped early") from None
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)

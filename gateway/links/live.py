@@ -62,7 +62,7 @@ class LiveLink:
     def close(self) -> None:
         """The daemon is stopping, and will send no more."""
 
-    def metrics(self) -> Iterable["Metric"]:
+    def metrics(self) -> Iterable[Metric]:
         return ()
 
     def describe(self) -> dict[str, Any]:

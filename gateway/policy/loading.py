@@ -3,7 +3,6 @@
 import statistics
 import threading
 import time
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from gateway.policy.actor import Actor
 from gateway.policy.metadata import TrainedFor
 from gateway.policy.names import Candidate, fetch
 
-Policy: TypeAlias = Rule | Actor
+type Policy = Rule | Actor
 
 _PROBES = 64
 _PATIENCE_SECONDS = 5

@@ -52,7 +52,7 @@ class TrainedClass(_Part):
             return min(2 * self.budget, 1.0)
         return self.max_missed
 
-    def drift(self, here: "TrainedClass") -> list[str]:
+    def drift(self, here: TrainedClass) -> list[str]:
         found = _differences(
             self, here, [k for k in TrainedClass.model_fields if k != "max_missed"]
         )
@@ -79,13 +79,13 @@ class TrainedFor(_Part):
     def of(cls, config: Config) -> Self:
         return cls.model_validate(config, from_attributes=True)
 
-    def conflicts(self, here: "TrainedFor") -> list[str]:
+    def conflicts(self, here: TrainedFor) -> list[str]:
         """Differences that make the policy meaningless at `here`."""
         names = [[each.name for each in site.classes] for site in (self, here)]
         found = [f"classes {names[0]}, not {names[1]}"] if names[0] != names[1] else []
         return found + _differences(self, here, ["slot_ms", "unit"])
 
-    def drift(self, here: "TrainedFor") -> list[str]:
+    def drift(self, here: TrainedFor) -> list[str]:
         """Differences that only make it out of date."""
         found = _differences(self, here, ["send_early"])
         for trained, actual in zip(self.classes, here.classes, strict=True):
@@ -157,7 +157,7 @@ class Metadata(_Part):
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"]))
             raise PolicyError(f"its metadata is damaged: {where}: {first['msg']}") from None
-        except (ValueError, TypeError, KeyError, RecursionError):
+        except ValueError, TypeError, KeyError, RecursionError:
             raise PolicyError("its metadata is damaged: no JSON with a format number") from None
 
 

@@ -21,7 +21,7 @@ class Multipart(bytes):
     __slots__ = ()
 
     @classmethod
-    def of(cls, frames: Sequence[bytes], metadata: bytes = b"") -> "Multipart":
+    def of(cls, frames: Sequence[bytes], metadata: bytes = b"") -> Multipart:
         parts = [_WORD.pack(len(metadata) | HIDDEN | MORE), metadata] if metadata else []
         for frame in frames[:-1]:
             parts += _WORD.pack(len(frame) | MORE), frame

@@ -101,7 +101,7 @@ def read_key(file: Path, secret: bool) -> bytes:
     try:
         key = load_certificate(file)[secret]
         whole = key is None or (len(key) == _KEY_CHARACTERS and zmq.curve_public(key))
-    except (ValueError, IndexError, zmq.ZMQError):
+    except ValueError, IndexError, zmq.ZMQError:
         whole = False
     if not whole:
         raise ValueError("not a key file; make a pair with `csac-gateway keygen`")

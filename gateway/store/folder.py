@@ -18,7 +18,7 @@ class Folder:
     def names(self) -> list[str]:
         try:
             return sorted(each.name for each in self.path.iterdir())
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> bytearray:

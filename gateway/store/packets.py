@@ -5,7 +5,7 @@ uint32 that holds its length and its flags: see `frames.py`.
 """
 
 import mmap
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -20,7 +20,7 @@ MAX_FRAMES = 4_096  # in one packet
 SEGMENT_BYTES = 2 << 20  # of a log. A larger packet has a segment to itself
 SPARE_SEGMENTS = 4
 
-Bytes: TypeAlias = NDArray[np.uint8]
+type Bytes = NDArray[np.uint8]
 
 _ALL = np.zeros(0, bool)
 _OBJECT_BYTES, _JOINED_BYTES = 512, 64 << 10
@@ -42,10 +42,10 @@ class Packets(NamedTuple):
     origin: int = 0  # the run of the gateway that first took them in
     number: int = 0  # of the first, in that run. The others follow on
 
-    def first(self, count: int) -> "Packets":
+    def first(self, count: int) -> Packets:
         return Packets(self.records[:count], self.data, self.base, 0, 0, self.origin, self.number)
 
-    def after(self, count: int) -> "Packets":
+    def after(self, count: int) -> Packets:
         number = self.number + count
         return Packets(self.records[count:], self.data, self.base, 0, 0, self.origin, number)
 

@@ -30,7 +30,7 @@ class Segment:
     length: int = 0  # of the file, as far as it has been synced, if it is this run's
 
     @classmethod
-    def new(cls, serial: int) -> "Segment":
+    def new(cls, serial: int) -> Segment:
         return cls(serial, f"{serial:010d}.q{FORMAT}")
 
     def seal(self, folder: Folder) -> None:

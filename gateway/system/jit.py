@@ -17,14 +17,12 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import caching, event
 
 from gateway.system.linking import Kernel
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parents[1]
 _SEAL_BYTES = 4
@@ -80,7 +78,7 @@ def share_installed_cache() -> None:
                 path.chmod(mode | wanted)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile `function` on its first call.
 
     A kernel may call kernels in its own folder, `gateway/core` and `gateway/store`, and the
@@ -90,17 +88,19 @@ def kernel(function: Function) -> Function:
     return _compile(function, counts_references=False)
 
 
-def inlined_kernel(function: Function) -> Function:
+def inlined_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that other kernels call so often that passing its arrays would show."""
     return _compile(function, counts_references=False, forceinline=True)
 
 
-def viewing_kernel(function: Function) -> Function:
+def viewing_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that views foreign memory as an array, which needs reference counts after all."""
     return _compile(function, counts_references=True)
 
 
-def _compile(function: Function, counts_references: bool, **options: bool) -> Function:
+def _compile[Function: Callable[..., Any]](
+    function: Function, counts_references: bool, **options: bool
+) -> Function:
     compiled = Kernel(function, error_model="numpy", _nrt=counts_references, **options)
     compiled._cache = _Cache(function)
     return cast(Function, compiled)
@@ -133,7 +133,7 @@ def _own_cache() -> Path:
 
 class _Locator(caching.InTreeCacheLocator):  # type: ignore[misc]
     @classmethod
-    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
+    def from_function(cls, function: Callable[..., Any], file: str) -> _Locator:
         return cls(function, file)
 
     def get_cache_path(self) -> str:

@@ -34,7 +34,7 @@ def run(app: typer.Typer) -> None:
         sys.exit(error.exit_status)
 
 
-def console(stderr: bool = False) -> "Console":
+def console(stderr: bool = False) -> Console:
     """A console that prints users' text as it is, and does not fold lines for a pipe."""
     from rich.console import Console
 
@@ -42,7 +42,7 @@ def console(stderr: bool = False) -> "Console":
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> "Table":
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> Table:
     """A table whose first `labels` columns are text, and whose others are figures."""
     from rich import box
     from rich.table import Table

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any, TypeAlias
+from typing import Any
 
 from gateway.config.addresses import HostPort
 from gateway.errors import GatewayError
 from gateway.system.serving import serving
 
-Page: TypeAlias = Callable[[], tuple[HTTPStatus, bytes]]
+type Page = Callable[[], tuple[HTTPStatus, bytes]]
 
 
 @contextmanager

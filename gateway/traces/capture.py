@@ -60,7 +60,7 @@ def packets(file: Path) -> Iterator[Packet]:
         stream.seek(0)
         try:
             yield from _pcapng(stream) if is_pcapng else _pcap(stream)
-        except (dpkt.Error, struct.error, IndexError, ValueError):
+        except dpkt.Error, struct.error, IndexError, ValueError:
             raise Unusable(f"the capture is damaged before byte {stream.tell():,}") from None
 
 
@@ -78,7 +78,7 @@ def marks(link: int, frame: bytes) -> tuple[int, int, int]:
             dscp, later_fragment = ip.fc >> 2, fragment and fragment.frag_off
         else:
             return -1, -1, -1
-    except (dpkt.Error, IndexError, AttributeError):  # its headers were not captured whole
+    except dpkt.Error, IndexError, AttributeError:  # its headers were not captured whole
         return -1, -1, -1
     if getattr(ip, "p", None) in _HAVE_PORTS and not later_fragment and len(ip.data) >= 4:
         return dscp, *_PORTS.unpack_from(ip.data)

@@ -4,14 +4,13 @@ import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
-from typing import Literal, TypeVar, cast
+from typing import Literal, cast
 
 from gateway.errors import ConfigError
 from gateway.traces import formats
 
 MAX_SPAN_SECONDS = 7 * 86_400
 
-Result = TypeVar("Result")
 
 _CAPTURE_MAGIC = (
     "a1b2c3d4",
@@ -73,7 +72,7 @@ def check_span(seconds: float) -> None:
         )
 
 
-def read_once(reader: Callable[..., Result], file: Path, *arguments: Hashable) -> Result:
+def read_once[Result](reader: Callable[..., Result], file: Path, *arguments: Hashable) -> Result:
     """Call `reader(file, *arguments)`, or reuse the result while the file is unchanged."""
     found = file.stat()
     version = found.st_ino, found.st_size, found.st_mtime_ns

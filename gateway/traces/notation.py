@@ -151,7 +151,7 @@ def _days(column: Column, dates: list[str]) -> Values:
         for date in distinct:
             try:
                 ordinals.append(parser.parse(date, dayfirst=dayfirst).toordinal())
-            except (ValueError, OverflowError):
+            except ValueError, OverflowError:
                 raise column.fault(dates.index(date), "has no date like the others") from None
         readings.append(np.subtract(ordinals, ordinals[0]))
     offsets = dict(zip(distinct, min(readings, key=np.ptp).tolist(), strict=True))

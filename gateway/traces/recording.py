@@ -149,7 +149,7 @@ def _read(file: Path) -> Recording:
             header = _header(archive.read(_HEADER))
             policy = archive.read(_POLICY) if _POLICY in names else None
             arrays = {name: np.load(archive.open(f"{name}.npy")) for name in header.arrays}
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, MemoryError):
+    except zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, MemoryError:
         raise Unusable("the recording is damaged or cut short; copy or record it again") from None
     _check(header, arrays)
     if policy is None and header.policy not in RULES:

@@ -80,7 +80,7 @@ class Table:
             )
         return first
 
-    def only(self, rows: NDArray[np.bool_]) -> "Table":
+    def only(self, rows: NDArray[np.bool_]) -> Table:
         lines = list(itertools.compress(self.columns[0].lines, rows))
         columns = [
             Column(each.heading, lines, list(itertools.compress(each.cells, rows)))

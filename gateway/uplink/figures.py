@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from gateway.uplink.link import Uplink
 
 
-def metrics(uplink: "Uplink", names: list[str]) -> Iterator[Metric]:
+def metrics(uplink: Uplink, names: list[str]) -> Iterator[Metric]:
     pacer, session = uplink.pacer, uplink.session
     for name, meaning, value in [
         ("connected", "1 while the receiver answers.", session.is_open),
@@ -38,7 +38,7 @@ def metrics(uplink: "Uplink", names: list[str]) -> Iterator[Metric]:
     yield from (ip_bytes, stalled, copies)
 
 
-def status(uplink: "Uplink", names: list[str]) -> dict[str, Any]:
+def status(uplink: Uplink, names: list[str]) -> dict[str, Any]:
     pacer, session, problem = uplink.pacer, uplink.session, uplink.problem
     diagnoses = {name: pacer.diagnosis(at, session.is_open) for at, name in enumerate(names)}
     sent_bytes, received_bytes = uplink.dialler.ip_bytes

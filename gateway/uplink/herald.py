@@ -91,7 +91,7 @@ class Herald:
             totals["active_slots"] * settings["budgeted"],
             totals["violation_slots"] * settings["budgeted"],
         )
-        return setup, list(map(Counts, *(each.tolist() for each in columns)))
+        return setup, list(map(Counts, *(each.tolist() for each in columns), strict=True))
 
     def _message(self, setup: Setup, counts: list[Counts], now_ns: int) -> bytes:
         figures = Figures(

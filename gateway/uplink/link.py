@@ -35,7 +35,7 @@ class _Channel:
     descriptor: int | None = None  # the link's own says when to ask again
     is_hung = False  # the far end's consumer is the receiver's to report
 
-    def __init__(self, uplink: "Uplink", index: int) -> None:
+    def __init__(self, uplink: Uplink, index: int) -> None:
         self._uplink, self._index = uplink, index
 
     def is_ready(self) -> bool:

@@ -30,7 +30,7 @@ class Effort:
     def __init__(self, clock: Callable[[], int]) -> None:
         self._clock, self._spent_until_ns = clock, 0.0
 
-    def deflate(self, stream: "zlib._Compress", block: memoryview) -> bytes | None:
+    def deflate(self, stream: zlib._Compress, block: memoryview) -> bytes | None:
         if (began_ns := self._clock()) < self._spent_until_ns:
             return None
         deflated = stream.compress(block) + stream.flush(zlib.Z_SYNC_FLUSH)

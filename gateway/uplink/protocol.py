@@ -13,7 +13,7 @@ Messages on the control stream follow their length, as a uint16. *Notes* are pro
 
 import struct
 from collections.abc import Iterator
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -155,7 +155,7 @@ class Copy(NamedTuple):
         return _COPY.pack(b"C", self.channel, self.offset) + self.content
 
 
-Message: TypeAlias = Hello | Welcome | Setup | Figures | Delivered | Stalled | Report | Copy | bytes
+type Message = Hello | Welcome | Setup | Figures | Delivered | Stalled | Report | Copy | bytes
 
 
 def frame(message: Message) -> bytes:

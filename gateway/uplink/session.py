@@ -77,7 +77,7 @@ class Session:
     def has_excess(self) -> bool:
         return any(each.excess for each in self.outflows)
 
-    def open(self, connection: Connection, now_ns: int) -> "Session":
+    def open(self, connection: Connection, now_ns: int) -> Session:
         self._connection, self._control, self._has_report = connection, bytearray(), False
         self._asked_ns = self._pinged_ns = now_ns
         self._pacer.restart(now_ns, connection.handshake_ns)

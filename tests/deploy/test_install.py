@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -51,7 +52,8 @@ def install(request, tmp_path_factory):
     else:
         source = f"git+file://localhost{committed(tmp_path_factory.mktemp('repository'))}"
     run(folder, "pip", "install", f"csac-gateway @ {source}")
-    return folder, source
+    yield folder, source
+    shutil.rmtree(folder)  # which is 6 GB with torch
 
 
 def test_the_demo_runs_without_torch_and_train_names_the_extra(install):
@@ -90,7 +92,6 @@ def test_an_unprivileged_user_runs_it_from_a_read_only_install(install, site, to
 
 def test_train_runs_with_the_extra(install):
     folder, source = install
-    constraints = ["--constraint", ROOT / "constraints.txt"]
-    run(folder, "pip", "install", *constraints, f"csac-gateway[train] @ {source}")
+    run(folder, "pip", "install", f"csac-gateway[train] @ {source}")
     run(folder, "csac-train", "train", ROOT / "scenarios/paper.toml", "-o", "site.onnx")
     run(folder, "csac-gateway", "check", ROOT / "scenarios/paper.toml", "--policy", "site.onnx")

@@ -8,15 +8,15 @@ root=$PWD/.machines/arm
 if [ ! -x "$root/usr/bin/python3" ]; then
     # Only unpacked: installing would need the host's kernel to be told how to run ARM programs.
     debootstrap --download-only --arch=arm64 --variant=minbase --include=python3,libstdc++6 \
-        bookworm "$root.debs"
+        forky "$root.debs" "" trixie # the first Debian with Python 3.14, by its forerunner's script
     for each in "$root.debs"/var/cache/apt/archives/*.deb; do dpkg -x "$each" "$root"; done
     rm -r "$root.debs"
 fi
 if [ pyproject.toml -nt "$root/wheels" ]; then
     platforms=(--platform=manylinux2014_aarch64 --platform=manylinux_2_{17..28}_aarch64)
     rm -rf "$root/wheels"
-    "${PYTHON:-python3}" -m pip install --quiet --target "$root/wheels" --only-binary :all: \
-        --python-version 3.11 "${platforms[@]}" . hypothesis onnx pytest pytest-timeout tomli-w
+    "${PYTHON:-python3.14}" -m pip install --quiet --target "$root/wheels" --only-binary :all: \
+        "${platforms[@]}" . hypothesis onnx pytest pytest-timeout tomli-w
 fi
 
 # qemu looks for each file under $root first. onnxruntime crashes on reading an x86 host's cpuinfo.

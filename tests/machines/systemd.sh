@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Follows docs/deploying.md under real systemd, in an emulated machine that has no network.
-# Needs root on x86-64, Python 3.11, debootstrap and qemu-system-x86. Everything is kept in .machines.
+# Needs root on x86-64, python3.14, debootstrap and qemu-system-x86. Everything is kept in .machines.
 # To skip the install, when only the units, the page or guest.sh have changed: systemd.sh boot
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -19,10 +19,9 @@ install() {
     if [ ! -e "$work/debian/vmlinuz" ]; then
         debootstrap --variant=minbase \
             --include=systemd-sysv,udev,dbus,linux-image-cloud-amd64,python3-venv,sudo,ca-certificates \
-            bookworm "$work/debian"
+            forky "$work/debian" "" trixie # the first with Python 3.14, by its forerunner's script
     fi
-    "${PYTHON:-python3}" -m pip download --quiet --dest "$work/wheels" \
-        --constraint constraints.txt '.[train]' hatchling
+    "${PYTHON:-python3.14}" -m pip download --quiet --dest "$work/wheels" '.[train]' hatchling
     rm -rf "$root"
     cp -a "$work/debian" "$root"
     cp -al "$work/wheels" "$root/wheels"
@@ -74,7 +73,7 @@ UNIT
     ln -sf ../guest.service "$root/etc/systemd/system/multi-user.target.wants/"
     ln -sf /dev/null "$root/etc/systemd/system/serial-getty@ttyS0.service"
     rm -f "$work/disk"
-    mkfs.ext4 -q -d "$root" "$work/disk" 6G
+    mkfs.ext4 -q -d "$root" "$work/disk" 12G
     power_on
     echo "== The power was cut"
     power_on

@@ -92,7 +92,7 @@ def print_scores(config: Config, trial: Trial, scores: list[Score]) -> None:
     console.print("delay: the mean. peak: the longest backlog, in packets.")
 
 
-def verdict(trained: "Trained", site: Path | None) -> str:
+def verdict(trained: Trained, site: Path | None) -> str:
     """Whether a trained policy passes, and what it gains over the best rule that does."""
     baselines, policy, method = trained.baselines, trained.score, trained.method
     faults, unknown = baselines.faults(policy), list(doubts(policy, baselines.trial))
@@ -114,7 +114,7 @@ def verdict(trained: "Trained", site: Path | None) -> str:
     return "\n".join(lines)
 
 
-def print_result(trained: "Trained", site: Path | None, *others: Score) -> None:
+def print_result(trained: Trained, site: Path | None, *others: Score) -> None:
     """The verdict, and then the scores that it rests on."""
     baselines, own = trained.baselines, [trained.score]
     print(verdict(trained, site), end="\n\n")

@@ -76,7 +76,7 @@ def retrain(
         print("It was not kept: add -o FILE or --swap.")
 
 
-def _contest(retraining: "Retraining", name: str, site: Path | None) -> "Actor | None":
+def _contest(retraining: Retraining, name: str, site: Path | None) -> Actor | None:
     """Train a candidate, and show how it does. Returns it only if it is accepted."""
     from training.commands import display
     from training.simulation.inputs import describe_inputs
@@ -96,7 +96,7 @@ def _contest(retraining: "Retraining", name: str, site: Path | None) -> "Actor |
     return trained.actor if decision.accepted else None
 
 
-def _require_still_in_service(site: Path, retraining: "Retraining") -> None:
+def _require_still_in_service(site: Path, retraining: Retraining) -> None:
     now, then = control_client.request(site, "status")["policy"], retraining.recording.policy
     if (now["digest"] or now["name"]) != (then.digest or then.name):
         raise GatewayError(

@@ -33,7 +33,7 @@ def require_extra(purpose: str, *modules: str) -> None:
         )
 
 
-def train_with_progress(recipe: "Recipe", name: str) -> "Trained":
+def train_with_progress(recipe: Recipe, name: str) -> Trained:
     from training import trainer
     from training.commands import display
 

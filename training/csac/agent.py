@@ -81,7 +81,8 @@ class Agent:
         """The reward and cost values of a batch, and then the loss of each."""
         states, demands, actions, rewards, costs, *after = map(torch.from_numpy, batch)
         values = self.critics(states, demands, actions)
-        return *values, *map(losses.critic_loss, values, self._targets_for(rewards, costs, *after))
+        targets = self._targets_for(rewards, costs, *after)
+        return *values, *map(losses.critic_loss, values, targets, strict=True)
 
     @torch.no_grad()
     def _targets_for(

@@ -27,8 +27,8 @@ def find_outages(config: Config) -> list[Outage]:
     edges = np.arange(0, len(capacity), max(1, round(1000 / config.slot_ms)))
     edges = np.append(edges, len(capacity))
     rates = np.add.reduceat(capacity, edges[:-1], dtype=float) / np.diff(edges)
-    working = (rates @ rates) / max(rates.sum(), 1e-9)
-    is_dead = rates <= _DEAD_SHARE * min(working, offered.sum() / len(capacity))
+    working = float(rates @ rates) / max(float(rates.sum()), 1e-9)
+    is_dead = rates <= _DEAD_SHARE * min(working, float(offered.sum()) / len(capacity))
     changes = np.flatnonzero(np.diff(is_dead, prepend=False, append=False)).reshape(-1, 2)
     found: list[Outage] = []
     for first, last in changes[np.diff(changes)[:, 0] >= _LEAST_SECONDS]:

@@ -2,7 +2,7 @@
 for each class. Cursors count from the run's start, and item `n` is at `n & mask`.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -88,7 +88,7 @@ WIRE = _record(
     streams=(STREAM, MAX_CLASSES),
 )
 
-Wire: TypeAlias = Any
+type Wire = Any
 
 
 class Ways(NamedTuple):

@@ -111,7 +111,7 @@ class Client(paho.Client):
                 self.end(_HANG_UP)
         except OSError as error:
             self._note_error(error)
-        except (MQTTException, Unfit, struct.error, LookupError, ValueError):
+        except MQTTException, Unfit, struct.error, LookupError, ValueError:
             self.end_as_garbled()
 
     def write(self) -> None:

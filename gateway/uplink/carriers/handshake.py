@@ -170,5 +170,5 @@ def _seal(message: bytes, public: bytes, info: bytes) -> bytes:
 def _unseal(sealed: bytes, keys: Keys, info: bytes) -> bytes:
     try:
         return _SUITE.decrypt(sealed, X25519PrivateKey.from_private_bytes(_raw(keys.secret)), info)
-    except (InvalidTag, ValueError):
+    except InvalidTag, ValueError:
         raise Failure(WRONG_KEY) from None

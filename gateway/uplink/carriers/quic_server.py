@@ -25,7 +25,7 @@ _LONG_HEADER = 0x80
 
 
 class _Accepted(QuicLink):
-    server: "QuicServer"
+    server: QuicServer
 
     def _binding(self) -> bytes:
         return self.server.lobby.certificate.binding

@@ -35,7 +35,7 @@ class Pipe:
         reactor: Reactor,
         made: socket.socket,
         context: ssl.SSLContext,
-        on_event: Callable[["Pipe", bytes, int], None],
+        on_event: Callable[[Pipe, bytes, int], None],
     ) -> None:
         """`on_event` gets what was read, which is nothing if only the pipe's state has changed."""
         self.on_event, self._reactor, self._socket = on_event, reactor, made

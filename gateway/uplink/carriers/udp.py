@@ -48,7 +48,7 @@ class Udp:
         self.trouble = ""
 
     @classmethod
-    def dialling(cls, family: socket.AddressFamily, meter: Meter) -> "Udp":
+    def dialling(cls, family: socket.AddressFamily, meter: Meter) -> Udp:
         """Raises `OSError`."""
         return cls(socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK), False, meter)
 

@@ -3,8 +3,6 @@
 Each takes an array of one `PATH`, which numba unpacks many times faster than a bare record.
 """
 
-from typing import TypeAlias
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,7 +11,7 @@ from gateway.system.jit import kernel
 from gateway.uplink.pacing import gate, ledger, losses, reports, survey, terms
 from gateway.uplink.pacing.records import MS
 
-Paths: TypeAlias = NDArray[np.void]
+type Paths = NDArray[np.void]
 
 
 @kernel

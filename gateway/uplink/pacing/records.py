@@ -1,7 +1,7 @@
 """The records that the pacing kernels work on. One `PATH` holds all that is known of a path."""
 
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,9 @@ MARGIN_HELD = 0.1  # holding back this share leaves no standing queue
 MOST_COPIES = 3
 MOST_MARKS = 1 << 17  # in flight: 200 Mbit/s for 6 s
 
-Path: TypeAlias = Any
-Mark: TypeAlias = Any
-Account: TypeAlias = Any
+type Path = Any
+type Mark = Any
+type Account = Any
 
 
 class Cause(IntEnum):

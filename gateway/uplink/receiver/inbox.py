@@ -39,7 +39,7 @@ class Held(NamedTuple):
 class Inbox:
     """Received = delivered + malformed + repeated + held."""
 
-    def __init__(self, label: Bytes, max_frames: int, on_change: Callable[["Inbox"], None]) -> None:
+    def __init__(self, label: Bytes, max_frames: int, on_change: Callable[[Inbox], None]) -> None:
         self.label = label  # the frame that goes before each delivery, if any
         self.waiting: deque[Held] = deque()
         self.handed: deque[Held] = deque()  # to a consumer that has yet to acknowledge them

@@ -26,7 +26,7 @@ REPORT_NS = 4_000_000
 
 
 class Visit:
-    def __init__(self, receiver: "Receiver", connection: Connection, now_ns: int) -> None:
+    def __init__(self, receiver: Receiver, connection: Connection, now_ns: int) -> None:
         self.connection, self.opened_ns = connection, now_ns
         self.hello: Hello | None = None
         self.routes: list[tuple[Inbox, Outlet]] = []  # by class, once it is welcome
