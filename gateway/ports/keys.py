@@ -1,6 +1,7 @@
 """CURVE keys, in ZeroMQ's certificate files."""
 
 import os
+import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import zmq
 
 from gateway.config.host import Host
 from gateway.errors import ConfigError, GatewayError
+from gateway.system.files import kind_of
 
 _KEY_CHARACTERS = 40
 
@@ -96,7 +98,7 @@ def read_key(file: Path, secret: bool) -> bytes:
     """Raises `ValueError`."""
     from zmq.auth import load_certificate  # brings in asyncio, which most sites never need
 
-    if not file.is_file():
+    if kind_of(file) != stat.S_IFREG:
         raise ValueError("no such file; make a pair with `csac-gateway keygen`")
     try:
         key = load_certificate(file)[secret]

@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import socket as system
+import stat
 import tempfile
 import time
 from pathlib import Path
@@ -16,6 +17,7 @@ from gateway.config.addresses import MAX_IPC_PATH_BYTES, BrokerEnd, Endpoint
 from gateway.config.host import Host
 from gateway.errors import GatewayError
 from gateway.ports.sizing import backstop_bytes
+from gateway.system.files import kind_of
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +115,7 @@ def _make_private_folder() -> Path:
 
 def require_vacant(path: Path) -> None:
     """Binding replaces whatever is at the path, so allow only nothing, or a dead socket."""
-    if not path.parent.is_dir():
+    if kind_of(path.parent) != stat.S_IFDIR:
         raise GatewayError(f"cannot open ipc://{path}: there is no folder {path.parent}")
     if not path.exists():
         return

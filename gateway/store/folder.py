@@ -3,10 +3,11 @@
 Every call may raise `OSError`. Nothing is on stable storage until it has been synced.
 """
 
-import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+
+from gateway.system.files import opened, sync_folder
 
 
 class Folder:
@@ -33,8 +34,8 @@ class Folder:
         for folder in self.path.parent, self.path:
             if not folder.is_dir():
                 folder.mkdir(0o700, exist_ok=True)
-                _sync(folder.parent)
-        with _opened(self.path / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as descriptor:
+                sync_folder(folder.parent)
+        with opened(self.path / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as descriptor:
             with open(descriptor, "ab", closefd=False) as stream:
                 stream.writelines(parts)
             os.fdatasync(descriptor)
@@ -51,18 +52,4 @@ class Folder:
 
     def sync(self) -> None:
         """Which files there are, and under what names."""
-        _sync(self.path)
-
-
-def _sync(folder: Path) -> None:
-    with _opened(folder, os.O_RDONLY | os.O_DIRECTORY) as descriptor:
-        os.fsync(descriptor)
-
-
-@contextlib.contextmanager
-def _opened(path: Path, flags: int) -> Iterator[int]:
-    descriptor = os.open(path, flags, 0o600)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+        sync_folder(self.path)

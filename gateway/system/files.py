@@ -3,6 +3,8 @@
 import contextlib
 import os
 import secrets
+import stat
+from collections.abc import Iterator
 from pathlib import Path
 
 from gateway.errors import ConfigError, GatewayError
@@ -32,11 +34,36 @@ def write_atomically(file: Path, content: bytes) -> None:
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(target)
+        with contextlib.suppress(OSError):  # it has been replaced, whatever the folder allows
+            sync_folder(target.parent)
     except OSError as error:
         raise GatewayError(f"cannot write {file}: {error.strerror}") from None
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def kind_of(path: Path) -> int:
+    """A `stat.S_IF` type, or 0 if nothing is there. Unlike `Path.is_file`, a refusal is raised."""
+    try:
+        return stat.S_IFMT(path.stat().st_mode)
+    except FileNotFoundError, NotADirectoryError:
+        return 0
+
+
+def sync_folder(folder: Path) -> None:
+    """Make its names outlast a power cut."""
+    with opened(folder, os.O_RDONLY | os.O_DIRECTORY) as descriptor:
+        os.fsync(descriptor)
+
+
+@contextlib.contextmanager
+def opened(path: Path, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o600)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def _beside(file: Path) -> Path:

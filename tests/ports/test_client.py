@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gateway import Consumer, Producer
 from gateway.ports import batches
-from gateway.ports.keys import write_pair
+from gateway.ports.keys import read_key, write_pair
 from gateway.ports.reader import Reader
 from tests.support.live import free_port, pack, unpack, wait_for
 
@@ -105,6 +105,12 @@ def test_they_use_keys(site):
         with Producer(exposed["ingress"], keys=keys) as producer:
             producer.send(b"secret")
         assert consumer.receive_batch(60) == [b"secret"]
+
+
+def test_a_key_that_is_out_of_reach_is_not_said_to_be_missing(tmp_path):
+    (tmp_path / "keys").symlink_to("keys")  # unlike a folder's mode, this stops root too
+    with pytest.raises(OSError, match="symbolic links"):
+        read_key(tmp_path / "keys/pump.key", secret=False)
 
 
 def test_they_are_light_to_import():

@@ -39,16 +39,23 @@ def environment():
 
 
 def certify(stem, name="localhost"):
-    """Write a certificate that is its own authority, and its key. Returns both files."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    subject, day = x509.Name.from_rfc4514_string(f"CN={name}"), datetime.timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
-        .sign(key, hashes.SHA256())
+    """Write a certificate with a home-made authority after it, and its key. Returns both files."""
+    key, signer = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    subject, issuer = (
+        x509.Name.from_rfc4514_string(f"CN={each}") for each in (name, Path(stem).name)
     )
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+
+    def issue(holder, own, extension):
+        made = x509.CertificateBuilder(issuer, holder, own.public_key(), None, now - day, now + day)
+        made = made.serial_number(x509.random_serial_number()).add_extension(extension, False)
+        return made.sign(signer, hashes.SHA256()).public_bytes(pem)
+
     files, pem = (Path(f"{stem}.crt"), Path(f"{stem}.pem")), serialization.Encoding.PEM
-    files[0].write_bytes(certificate.public_bytes(pem))
+    files[0].write_bytes(
+        issue(subject, key, x509.SubjectAlternativeName([x509.DNSName(name)]))
+        + issue(issuer, signer, x509.BasicConstraints(ca=True, path_length=None))
+    )
     files[1].write_bytes(
         key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     )

@@ -39,6 +39,8 @@ class Credentials:
 
         with self._reading("ca_file", "should hold certificates, as PEM"):
             context = ssl.create_default_context(cafile=self.ca_file)
+        if self.ca_file:  # a site's own authority often lacks extensions that RFC 5280 asks for
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if self.key_file:
             with self._reading("key_file"):
                 self.key_file.open("rb").close()
