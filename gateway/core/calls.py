@@ -4,6 +4,7 @@ Each takes the core in an array, since passing numba a bare record costs twenty 
 """
 
 from gateway.core import picking, plan, queues, slot, state, waiting
+from gateway.core.positions import place
 from gateway.core.records import (
     MOST_FLYING,
     NEVER,
@@ -108,7 +109,7 @@ def admit(
         raise ValueError("a packet's size cannot be negative")
     if passed and not 0 < passed <= passable(cores, index, sizes[:passed], now_ns):
         raise ValueError("more packets were sent early than `passable` allowed")
-    if queue.packets and now_ns < ring[queues.place(queue, queue.packets - 1)].arrived_ns:
+    if queue.packets and now_ns < ring[place(queue, queue.packets - 1)].arrived_ns:
         raise ValueError("time went backwards; use a monotonic clock")
     if queue.confirms:
         queues.send_through(core, ring, queue, sizes[:passed], now_ns)
@@ -138,7 +139,7 @@ def commit(cores: Records, ring: Ring, sent: Ints, now_ns: int) -> bool:
         queue = core.queues[index]
         if not 0 <= sent[index] <= queue.plan.packets:
             raise ValueError("more packets were sent than the current plan allows")
-        if sent[index] and now_ns < ring[queues.place(queue, sent[index] - 1)].arrived_ns:
+        if sent[index] and now_ns < ring[place(queue, sent[index] - 1)].arrived_ns:
             raise ValueError("a packet cannot be sent before it arrived; use a monotonic clock")
     return slot.commit(core, ring, sent, now_ns)
 

@@ -4,7 +4,8 @@ They stay in the ring, just before the head of the queue, and are judged when th
 """
 
 from gateway.core import picking
-from gateway.core.queues import close_gap, cost, note_delays, place, search
+from gateway.core.positions import close_gap, note_delays, place, search
+from gateway.core.queues import cost
 from gateway.core.records import Core, Queue, Ring
 from gateway.system.jit import kernel
 
@@ -19,7 +20,9 @@ def acknowledge(ring: Ring, queue: Queue, count: int, delivered_ns: int) -> None
     totals, start = queue.totals, -queue.gap - queue.flying
     delivered_ns = max(delivered_ns, ring[place(queue, start + count - 1)].arrived_ns)
     delay_ns = note_delays(ring, queue, totals.deliveries, start, start + count, delivered_ns)
-    late = search(ring, queue, start, start + count, delivered_ns - queue.settings.deadline_ns)
+    late = search(
+        ring.arrived_ns, queue, start, start + count, delivered_ns - queue.settings.deadline_ns
+    )
     _miss(ring, queue, start, late)
     totals.late += late - start
     totals.acknowledged += count
@@ -36,7 +39,9 @@ def acknowledge(ring: Ring, queue: Queue, count: int, delivered_ns: int) -> None
 def note_overdue(core: Core, ring: Ring, queue: Queue, now_ns: int) -> None:
     """Count as missed the packets of which there would have been news, had they been on time."""
     start, before_ns = -queue.gap - queue.flying, now_ns - queue.settings.deadline_ns
-    late = search(ring, queue, start + queue.flying_overdue, -queue.gap, before_ns - core.news_ns)
+    late = search(
+        ring.arrived_ns, queue, start + queue.flying_overdue, -queue.gap, before_ns - core.news_ns
+    )
     _miss(ring, queue, start + queue.flying_overdue, late)
     queue.flying_overdue = late - start
     wait_ns = now_ns - ring[place(queue, start)].arrived_ns if queue.flying else 0

@@ -15,7 +15,8 @@ import math
 from typing import NamedTuple
 
 from gateway.core.picking import take_all, take_packets, take_within, wanted
-from gateway.core.queues import arrived_before, charge, free_packets, place
+from gateway.core.positions import arrived_before, place
+from gateway.core.queues import charge, free_packets
 from gateway.core.records import Core, Queue, Ring
 from gateway.system.jit import inlined_kernel, kernel
 

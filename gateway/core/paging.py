@@ -1,6 +1,7 @@
 """A queue whose back is on disk. The ring holds its front, and the rest is only counted."""
 
-from gateway.core.queues import close_gap, cost, has_window, miss, place
+from gateway.core.positions import close_gap, place
+from gateway.core.queues import cost, has_window, miss
 from gateway.core.records import Core, Drop, Queue, Records, Ring
 from gateway.system.jit import kernel
 

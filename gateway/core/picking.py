@@ -5,7 +5,8 @@ overdrawn by one packet at most, and a packet larger than a slot still leaves. W
 split, they are added a piece at a time, and `plan.offset` is how far into one the plan has reached.
 """
 
-from gateway.core.queues import charge, cost, place
+from gateway.core.positions import place
+from gateway.core.queues import charge, cost
 from gateway.core.records import Core, Queue, Ring
 from gateway.system.jit import inlined_kernel, kernel
 

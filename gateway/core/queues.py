@@ -1,7 +1,7 @@
 """Bounded FIFOs of arrival times and sizes, and the count of what enters and leaves them."""
 
+from gateway.core.positions import close_gap, note_delays, place, search, size_of, stretch
 from gateway.core.records import (
-    DELAY_EDGES_NS,
     FRONT_BYTES,
     FRONT_PACKETS,
     MOST_FLYING,
@@ -16,15 +16,6 @@ from gateway.core.records import (
     WhenFull,
 )
 from gateway.system.jit import inlined_kernel, kernel
-
-_SUMMED_AT_ONCE = 256  # delays, in an integer that a year of each cannot overflow
-
-
-@kernel
-def place(queue: Queue, position: int) -> int:
-    """Where in the ring the packet `position` behind the head is."""
-    index: int = queue.base + ((queue.head + position) & queue.mask)
-    return index
 
 
 @kernel
@@ -120,7 +111,9 @@ def note_overdue(ring: Ring, queue: Queue, now_ns: int) -> None:
     queue.waited_ns = now_ns - min(head_ns, queue.held_ns)
     late_before_ns = now_ns - queue.settings.deadline_ns
     queue.slot.overheld = queue.held_ns < late_before_ns
-    late = search(ring, queue, min(queue.overdue, queue.packets), queue.packets, late_before_ns)
+    late = search(
+        ring.arrived_ns, queue, min(queue.overdue, queue.packets), queue.packets, late_before_ns
+    )
     miss(queue, queue.packets + queue.behind if queue.slot.overheld else late)
 
 
@@ -183,12 +176,12 @@ def send(core: Core, ring: Ring, queue: Queue, count: int, now_ns: int) -> int:
     if queue.confirms:
         _take_off(ring, queue, count)
     else:
-        late = search(ring, queue, 0, count, now_ns - queue.settings.deadline_ns)
+        late = search(ring.arrived_ns, queue, 0, count, now_ns - queue.settings.deadline_ns)
         totals.late += late
         miss(queue, late)
     totals.sent += count - repeats
     if repeats:
-        totals.sent_bytes -= _size_of(ring, queue, 0, repeats)
+        totals.sent_bytes -= size_of(ring, queue, 0, repeats)
         totals.resent += repeats
     size, units = _remove(core, ring, queue, count)
     totals.sent_bytes += size
@@ -224,7 +217,7 @@ def discard(core: Core, ring: Ring, queue: Queue, count: int, reason: int) -> No
     totals.missed += count - counted
     totals.lapsed += lapsed
     totals.dropped[reason] += count - lapsed
-    totals.dropped_bytes -= _size_of(ring, queue, begun, begun + lapsed)
+    totals.dropped_bytes -= size_of(ring, queue, begun, begun + lapsed)
     queue.overdue, queue.repeats = queue.overdue - counted, queue.repeats - lapsed
     if begun:
         size = ring[place(queue, count)].size
@@ -233,20 +226,6 @@ def discard(core: Core, ring: Ring, queue: Queue, count: int, reason: int) -> No
     totals.dropped_bytes += _remove(core, ring, queue, count)[0]
     queue.gap += count if queue.flying else 0
     queue.slot.lost = True
-
-
-@kernel
-def close_gap(ring: Ring, queue: Queue) -> None:
-    """Bring the records of the packets in flight up to the head, over those that were dropped."""
-    for position in range(-1, -1 - queue.flying if queue.gap else -1, -1):
-        ring[place(queue, position)] = ring[place(queue, position - queue.gap)]
-    queue.gap = 0
-
-
-@inlined_kernel
-def arrived_before(ring: Ring, queue: Queue, time_ns: int) -> int:
-    """How many of the queued packets arrived before `time_ns`."""
-    return search(ring, queue, 0, queue.packets, time_ns)
 
 
 @inlined_kernel
@@ -264,14 +243,6 @@ def _take_off(ring: Ring, queue: Queue, count: int) -> None:
     for position in range(count):
         ring[place(queue, position)].missed = position < queue.overdue
     queue.flying += count
-
-
-@kernel
-def _size_of(ring: Ring, queue: Queue, start: int, stop: int) -> int:
-    size = 0
-    for position in range(start, stop):
-        size += ring[place(queue, position)].size
-    return size
 
 
 @kernel
@@ -336,7 +307,7 @@ def _append(core: Core, ring: Ring, queue: Queue, sizes: Ints, first_ns: int, ga
     size, units, done = 0, 0, 0
     counts_bytes, overhead = core.counts_bytes, core.overhead_bytes
     while done < len(sizes):
-        run = ring[_run(queue, queue.packets + done, len(sizes) - done)]
+        run = ring[stretch(queue, queue.packets + done, len(sizes) - done)]
         own = sizes[done:]
         for index in range(len(run)):
             run[index].arrived_ns = first_ns + (done + index) * gap_ns
@@ -357,7 +328,7 @@ def _remove(core: Core, ring: Ring, queue: Queue, count: int) -> tuple[int, int]
     size, units, done = 0, 0, 0
     counts_bytes, overhead = core.counts_bytes, core.overhead_bytes
     while done < count:
-        run = ring[_run(queue, done, count - done)]
+        run = ring[stretch(queue, done, count - done)]
         for index in range(len(run)):
             size += run[index].size
             units += _cost(counts_bytes, overhead, run[index].size)
@@ -369,50 +340,6 @@ def _remove(core: Core, ring: Ring, queue: Queue, count: int) -> tuple[int, int]
     # Starting over when empty keeps a large, lightly used buffer out of resident memory.
     queue.head = (queue.head + count) & queue.mask if queue.packets + queue.flying else 0
     return size, units
-
-
-@inlined_kernel
-def note_delays(
-    ring: Ring, queue: Queue, counts: Ints, start: int, stop: int, now_ns: int
-) -> float:
-    """Count the delays of a run of packets, and return their sum."""
-    if start == stop:
-        return 0.0
-    bucket, newer = 0, stop  # delays only grow towards the head, so each bucket is one stretch
-    while newer > start:
-        while now_ns - ring[place(queue, newer - 1)].arrived_ns > DELAY_EDGES_NS[bucket]:
-            bucket += 1
-        older = search(ring, queue, start, newer, now_ns - DELAY_EDGES_NS[bucket])
-        counts[bucket] += newer - older
-        newer = older
-    total_ns = 0.0
-    while start < stop:
-        run, part_ns = ring[_run(queue, start, min(stop - start, _SUMMED_AT_ONCE))], 0
-        for index in range(len(run)):
-            part_ns += now_ns - run[index].arrived_ns
-        total_ns, start = total_ns + part_ns, start + len(run)
-    return total_ns
-
-
-@inlined_kernel
-def _run(queue: Queue, position: int, most: int) -> slice:
-    """Up to `most` places from `position` that lie side by side, so that a loop can be quick."""
-    start = place(queue, position)
-    return slice(start, min(start + most, queue.base + queue.mask + 1))
-
-
-@inlined_kernel
-def search(ring: Ring, queue: Queue, low: int, high: int, time_ns: int) -> int:
-    """The first position from `low` whose packet arrived at `time_ns` or later, or else `high`."""
-    if low == high or ring[place(queue, low)].arrived_ns >= time_ns:
-        return low
-    while low < high:
-        middle = (low + high) >> 1
-        if ring[place(queue, middle)].arrived_ns < time_ns:
-            low = middle + 1
-        else:
-            high = middle
-    return low
 
 
 @kernel

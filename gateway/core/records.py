@@ -68,12 +68,12 @@ class Feature(IntEnum):
     ARRIVALS = 6  # packets offered in the slot before
 
 
-def _record(**fields: Any) -> np.dtype[np.void]:
+def record(**fields: Any) -> np.dtype[np.void]:
     return np.dtype(list(fields.items()), align=True)
 
 
 # A packet in a log's ring. `missed` is kept only in flight; `frames` and `start` place its bytes.
-PACKET = _record(arrived_ns="i8", size="i4", missed="?", frames="i2", start="i8", number="i8")
+PACKET = record(arrived_ns="i8", size="i4", missed="?", frames="i2", start="i8", number="i8")
 # One in a ring with no log, which is a tenth quicker. None is ever in flight there, so `missed` is
 # never written, and needs no room of its own.
 ARRIVAL = np.dtype(
@@ -85,7 +85,7 @@ ARRIVAL = np.dtype(
     align=True,
 )
 
-SETTINGS = _record(
+SETTINGS = record(
     buffer_packets="i8",
     buffer_bytes="i8",
     max_packet_bytes="i8",
@@ -105,7 +105,7 @@ SETTINGS = _record(
 
 # At every moment, received = sent + dropped + the queue's `packets` + `behind` - `repeats`.
 # With a sink that confirms, sent = acknowledged + lapsed + its `flying` + its `repeats`.
-TOTALS = _record(
+TOTALS = record(
     received="i8",
     received_bytes="i8",
     sent="i8",
@@ -130,7 +130,7 @@ TOTALS = _record(
 )
 
 # What has happened to a class in the current slot.
-SLOT = _record(
+SLOT = record(
     waiting="i8",  # packets from the slot's start that are still queued
     waited="?",  # there was at least one
     sent="?",
@@ -146,7 +146,7 @@ SLOT = _record(
 )
 
 # A class's part of the plan. Planning writes nothing else of a queue.
-PLAN = _record(
+PLAN = record(
     packets="i8",
     plain="i8",  # of the queue's units
     units="i8",  # that those are charged
@@ -157,7 +157,7 @@ PLAN = _record(
     forced="?",
 )
 
-QUEUE = _record(
+QUEUE = record(
     settings=SETTINGS,
     base="i8",  # where its stretch of the ring starts
     mask="i8",  # the stretch's length, a power of two, less one
@@ -203,7 +203,7 @@ QUEUE = _record(
 )
 
 # A class's claim on the quota mapper.
-SHARE = _record(
+SHARE = record(
     weight="f8",
     least="i8",  # packets that it has yet to send before any may wait
     limit="i8",
@@ -211,7 +211,7 @@ SHARE = _record(
     remainder="f8",
 )
 
-CORE = _record(
+CORE = record(
     classes="i8",
     slot_ns="i8",
     counts_bytes="?",
@@ -241,7 +241,7 @@ CORE = _record(
 )
 
 # One input of an actor: a class's feature, `lag` slots ago, over `scale`.
-INPUT = _record(queue="i8", feature="i8", lag="i8", scale="f8")
+INPUT = record(queue="i8", feature="i8", lag="i8", scale="f8")
 
 # Records have no static types; these say which one a function takes.
 type Core = Any

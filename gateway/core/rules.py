@@ -10,7 +10,8 @@ import math
 
 from gateway.core import mapper
 from gateway.core.picking import take_all, take_one, take_within, wanted
-from gateway.core.queues import free_packets, place
+from gateway.core.positions import place
+from gateway.core.queues import free_packets
 from gateway.core.records import Core, Queue, Ring
 from gateway.system.jit import kernel
 

@@ -1,6 +1,7 @@
 """The events of a slot: its start, the commit of a plan, and its end."""
 
 from gateway.core import flight, guard, picking, queues, state
+from gateway.core.positions import arrived_before, place
 from gateway.core.records import Core, Drop, Ints, Queue, Ring
 from gateway.system.jit import inlined_kernel, kernel
 
@@ -30,7 +31,7 @@ def open_slot(core: Core, ring: Ring, now_ns: int, capacity: float, expired: Int
         if skipped and queue.packets:
             excused = queue.settings.deadline_ns // core.slot_ns
             _count_slots(queue, skipped, max(0, skipped - excused))
-        too_old = queues.arrived_before(ring, queue, now_ns - queue.settings.expire_ns + 1)
+        too_old = arrived_before(ring, queue, now_ns - queue.settings.expire_ns + 1)
         expired[index] = min(max(0, too_old - (queue.offset > 0)), _MOST_EXPIRED)
         queue.slot.expiring = too_old > _MOST_EXPIRED + 1
         if expired[index]:
@@ -77,7 +78,7 @@ def commit(core: Core, ring: Ring, sent: Ints, now_ns: int) -> bool:
 
 @kernel
 def close_slot(core: Core, ring: Ring) -> None:
-    """End the slot, if one is open, and judge it for each class (Eq. 6)."""
+    """End the slot, if one is open, and judge it for each class."""
     if not core.is_open:
         return
     core.is_open = False
@@ -85,11 +86,7 @@ def close_slot(core: Core, ring: Ring) -> None:
     for index in range(core.classes):
         queue = core.queues[index]
         slot = queue.slot
-        late = slot_delay_ns(core, ring, queue) > queue.settings.deadline_ns
-        failed = late or slot.lost or slot.overheld or queue.flying_overdue > 0
-        # A packet that is confirmed later makes only the slot of its delivery active.
-        active = (slot.departures > 0 or failed) if queue.confirms else (slot.waited or slot.sent)
-        queue.violated = active and failed
+        active, queue.violated = judge(core, ring, queue)
         _count_slots(queue, int(active), int(queue.violated))
         queue.totals.interventions += slot.intervened
         if slot.refused:  # a class banks nothing while its consumer is away
@@ -101,12 +98,23 @@ def close_slot(core: Core, ring: Ring) -> None:
 
 
 @inlined_kernel
+def judge(core: Core, ring: Ring, queue: Queue) -> tuple[bool, bool]:
+    """Eq. 6: whether the open slot is active for the class, and whether it is a violation."""
+    slot = queue.slot
+    late = slot_delay_ns(core, ring, queue) > queue.settings.deadline_ns
+    failed = late or slot.lost or slot.overheld or queue.flying_overdue > 0
+    # A packet that is confirmed later makes only the slot of its delivery active.
+    active = (slot.departures > 0 or failed) if queue.confirms else (slot.waited or slot.sent)
+    return active, active and failed
+
+
+@inlined_kernel
 def slot_delay_ns(core: Core, ring: Ring, queue: Queue) -> float:
     """Eq. 7: the mean delay of the slot's departures or, with none, the oldest packet's wait."""
     if queue.slot.departures:
         return float(queue.slot.delay_ns / queue.slot.departures)
     if queue.packets:
-        return float(core.slot_end_ns - ring[queues.place(queue, 0)].arrived_ns)
+        return float(core.slot_end_ns - ring[place(queue, 0)].arrived_ns)
     return 0.0
 
 

@@ -1,6 +1,7 @@
 """The state window that an actor sees (Eq. 3-8)."""
 
-from gateway.core.queues import arrived_before, charge, place
+from gateway.core.positions import arrived_before, place
+from gateway.core.queues import charge
 from gateway.core.records import MAX_WINDOW, Core, Feature, Floats, Queue, Records, Ring
 from gateway.system.jit import inlined_kernel, kernel
 

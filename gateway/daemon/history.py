@@ -8,7 +8,15 @@ from numpy.typing import NDArray
 
 from gateway.config import Config
 from gateway.core.queues import charge
-from gateway.core.records import CORE, MAX_WINDOW, Core, Drop, Feature, Ints, Queue, Records
+from gateway.core.records import (
+    CORE,
+    PACKET,
+    Drop,
+    Ints,
+    Records,
+    Ring,
+)
+from gateway.core.slot import judge, slot_delay_ns
 from gateway.errors import GatewayError
 from gateway.links.live import Survey
 from gateway.policy.loading import Policy, policy_name
@@ -48,8 +56,8 @@ def slots_kept(config: Config) -> int:
 class History:
     """A ring that the slot loop writes, and that any thread may copy without holding it up."""
 
-    def __init__(self, config: Config, cores: Records) -> None:
-        self._cores = cores
+    def __init__(self, config: Config, cores: Records, ring: Ring) -> None:
+        self._cores, self._ring = cores, ring
         self._rows = np.zeros(slots_kept(config), row_type(config))
         self._words: Words = self._rows.view(np.uint32).reshape(
             len(self._rows), self._rows.itemsize // 4
@@ -64,7 +72,7 @@ class History:
             if slot > self._count:
                 self._words[np.arange(max(self._count, slot - kept), slot) % kept] = 0
             facts = float(capacity), blocked, guessed  # an int would be a kernel of its own
-            _write(self._cores, self._words, slot % kept, *facts, self._missed)
+            _write(self._cores, self._ring, self._words, slot % kept, *facts, self._missed)
             self._count = slot + 1
 
     def revise(self, survey: Survey) -> None:
@@ -136,7 +144,7 @@ def _path_of(rows: Records) -> RecordedPath | None:
 
 def load_kernels() -> None:
     cores, rows = np.zeros(1, CORE), np.zeros((1, _SLOT_WORDS + _PATH_WORDS), np.uint32)
-    _write(cores, rows, 0, 0.0, 0, False, np.zeros(0, np.int64))
+    _write(cores, np.zeros(1, PACKET), rows, 0, 0.0, 0, False, np.zeros(0, np.int64))
     _revise(cores, rows, 0, 0, *Survey(0.0, 0, 0, 0.0, 0.0, 0.0))
 
 
@@ -173,6 +181,7 @@ def _revise(
 @kernel
 def _write(
     cores: Records,
+    ring: Ring,
     rows: Words,
     place: int,
     capacity: float,
@@ -188,24 +197,9 @@ def _write(
         own.packets = min(queue.slot.offered, _MOST)
         own.bytes = min(charge(queue, queue.slot.offered_bytes), _MOST)  # as on the link
         row.refused |= (queue.slot.refused and queue.packets > 0 and capacity > 0) << index
-        own.delay_ms = _judged_delay_ns(core, queue) / 1e6
+        active, _ = judge(core, ring, queue)
+        own.delay_ms = slot_delay_ns(core, ring, queue) / 1e6 if active else 0
         # What `packets` leaves out is left out here too, so that one can be divided by the other.
         dropped = queue.totals.dropped
         total = queue.totals.missed - dropped[Drop.OVERSIZE.value] - dropped[Drop.MALFORMED.value]
         own.missed, missed[index] = min(total - missed[index], _MOST), total
-
-
-@kernel
-def _judged_delay_ns(core: Core, queue: Queue) -> float:
-    """Eq. 7 for the slot that is ending, or 0 if `close_slot` will not count it as active."""
-    slot = queue.slot
-    if slot.departures:
-        return float(slot.delay_ns / slot.departures)
-    if not queue.packets:
-        return 0.0
-    # The oldest packet's age as the slot opened, and the slot: its wait, to within a slot.
-    age_ms = queue.history[(core.slots - 1) % MAX_WINDOW][Feature.AGE.value]
-    wait_ns = float(age_ms * 1e6 + core.slot_ns)
-    failed = wait_ns > queue.settings.deadline_ns or slot.lost or slot.overheld
-    active = (failed or queue.flying_overdue > 0) if queue.confirms else slot.waited
-    return wait_ns if active else 0.0

@@ -23,7 +23,7 @@ class SlotLoop:
     def __init__(self, scheduler: Scheduler, link: LiveLink, routes: list[Route]) -> None:
         self.scheduler, self.link, self.routes = scheduler, link, routes
         self.lateness, self.inference = Timings(), Timings()
-        self.history = History(scheduler.config, scheduler.cores)
+        self.history = History(scheduler.config, scheduler.cores, scheduler.ring)
         self._quarter_ns = scheduler.config.slot_ns // 4
 
     def run_slot(self) -> None:

@@ -18,12 +18,11 @@ from gateway.config.locations import state_dir
 from gateway.ports import sizing
 from gateway.scheduler.report import describe_rate
 from gateway.store.blocks import BLOCK_BYTES, RECORD_BYTES
-from gateway.store.journal import FILE_BYTES
+from gateway.store.journal import FILE_BYTES, NOTE_NS
+from gateway.store.packets import JOINED_BYTES
 from gateway.traces.arrivals import profiles
 
 _DAY_SECONDS = 86_400
-_JOINED_BYTES = 64 << 10  # the footprint at which a journal starts another block
-_NOTES_A_SECOND = 1  # empty blocks, which say what has been released
 
 
 class Load(NamedTuple):
@@ -74,7 +73,7 @@ def most_written(config: Config, load: Load) -> float:
     A sync writes whole pages, so it writes again the one in which the last sync ended.
     """
     syncs, blocks = _writes(config, load)
-    notes = min(load.packets, _NOTES_A_SECOND)
+    notes = min(load.packets, 1e9 / NOTE_NS)
     records = load.packets * (load.size + RECORD_BYTES)
     return records + (blocks + notes) * BLOCK_BYTES + (syncs + notes) * mmap.PAGESIZE
 
@@ -141,7 +140,7 @@ def _writes(config: Config, load: Load) -> tuple[float, float]:
     """The most syncs and blocks a second. A journal works once a slot, and a file at a time."""
     footprint = load.packets * (load.size + sizing.JOURNAL_PACKET_BYTES)
     syncs = 1000 / max(config.sync_ms, config.slot_ms) + footprint / FILE_BYTES
-    return min(load.packets, syncs), min(load.packets, syncs + footprint / _JOINED_BYTES)
+    return min(load.packets, syncs), min(load.packets, syncs + footprint / JOINED_BYTES)
 
 
 def _space(config: Config, known: dict[str, Load]) -> float:

@@ -27,7 +27,8 @@ log = logging.getLogger(__name__)
 FILE_BYTES = READ_AHEAD_BYTES = 4 << 20
 
 _MOST_UNSYNCED_BYTES = 8 << 20
-_RETRY_NS = _NOTE_NS = 1_000_000_000
+NOTE_NS = 1_000_000_000  # between empty blocks, which say what has been released
+_RETRY_NS = 1_000_000_000
 
 
 class Lost(NamedTuple):
@@ -106,7 +107,7 @@ class Journal:
             self._seal()
 
     def _write_due(self, clock: Clock, released: int, is_last: bool) -> None:
-        is_stale = clock.now_ns > self._noted_ns + _NOTE_NS
+        is_stale = clock.now_ns > self._noted_ns + NOTE_NS
         is_due = is_last or self.unwritten_bytes > _MOST_UNSYNCED_BYTES
         if self._unwritten and (
             is_due or any(each.due_ns <= clock.now_ns for each in self._unwritten)

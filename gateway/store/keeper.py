@@ -13,7 +13,7 @@ from collections import deque
 import numpy as np
 
 from gateway.core import paging
-from gateway.core.queues import place
+from gateway.core.positions import place
 from gateway.core.records import CORE, NEVER, PACKET, Disk, Flags, Records, Ring
 from gateway.store.journal import Journal, Lost
 from gateway.store.log import Log, first_numbered

@@ -23,7 +23,7 @@ from itertools import compress
 import numpy as np
 
 from gateway.core import flight
-from gateway.core.queues import place
+from gateway.core.positions import place, search
 from gateway.core.records import CORE, NEVER, PACKET, Flags, Ints, Queue, Records, Ring
 from gateway.store.packets import (
     SEGMENT_BYTES,
@@ -277,15 +277,9 @@ def _run(
 def first_numbered(ring: Ring, queue: Queue, number: int) -> int:
     """The position of the first packet with at least that number, or else the tail's."""
     for start, stop in (-queue.gap - queue.flying, -queue.gap), (0, queue.packets):
-        low, high = start, stop
-        while low < high:
-            middle = (low + high) >> 1
-            if ring[place(queue, middle)].number < number:
-                low = middle + 1
-            else:
-                high = middle
-        if low < stop:
-            return int(low)
+        found = search(ring.number, queue, start, stop, number)
+        if found < stop:
+            return found
     return int(queue.packets)
 
 
@@ -316,7 +310,7 @@ def _mark_dead(cores: Records, ring: Ring, index: int, bases: Ints, live: Flags)
 def _holds(ring: Ring, queue: Queue, start: int, end: int) -> bool:
     """Whether any packet, in flight or queued, starts between these."""
     for low, high in (-queue.gap - queue.flying, -queue.gap), (0, queue.packets):
-        found = _first_from(ring, queue, low, high, start)
+        found = search(ring.start, queue, low, high, start)
         if found < high and ring[place(queue, found)].start < end:
             return True
     return False
@@ -327,17 +321,6 @@ def _live_places(cores: Records, ring: Ring, index: int) -> tuple[int, int]:
     queue = cores[0].queues[index]
     behind = queue.gap + queue.flying
     return place(queue, -behind) - queue.base, behind + queue.packets
-
-
-@kernel
-def _first_from(ring: Ring, queue: Queue, low: int, high: int, start: int) -> int:
-    while low < high:
-        middle = (low + high) >> 1
-        if ring[place(queue, middle)].start < start:
-            low = middle + 1
-        else:
-            high = middle
-    return low
 
 
 @kernel

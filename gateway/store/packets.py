@@ -23,7 +23,8 @@ SPARE_SEGMENTS = 4
 type Bytes = NDArray[np.uint8]
 
 _ALL = np.zeros(0, bool)
-_OBJECT_BYTES, _JOINED_BYTES = 512, 64 << 10
+JOINED_BYTES = 64 << 10  # the footprint at which `join` starts another run
+_OBJECT_BYTES = 512
 _memmove = types.ExternalFunction("memmove", types.intp(types.intp, types.intp, types.intp))
 
 
@@ -73,10 +74,11 @@ def join(runs: list[Packets]) -> list[Packets]:
     size = 0
     for each in runs:
         last = groups[-1][-1] if groups else None
-        if last and (last.origin, last.end) == (each.origin, each.number) and size < _JOINED_BYTES:
+        if last and (last.origin, last.end) == (each.origin, each.number) and size < JOINED_BYTES:
             groups[-1].append(each)
         else:
-            groups, size = [*groups, [each]], 0
+            groups.append([each])
+            size = 0
         size += each.footprint
     return [
         first._replace(

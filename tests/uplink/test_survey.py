@@ -16,7 +16,7 @@ UPLINK = {"link": {"source": "measured", "max_mbps": 50}, "uplink": {"endpoint":
 def recording_of(surveys):
     config = site({}, **UPLINK)
     scheduler = Scheduler(config)
-    history = History(config, scheduler.cores)
+    history = History(config, scheduler.cores, scheduler.ring)
     for slot, survey in enumerate(surveys):
         scheduler.start_slot(10 * MS * slot, 0)
         history.add(slot, 999, guessed=False, blocked=0)

@@ -79,7 +79,7 @@ def _header_of(link: Link) -> Header | None:
 def _find(config: Config, link: Link) -> ModelledPath | None:
     if not config.uplink:
         return None
-    header, most_rate = _header_of(link), _most_rate(config, link)
+    header, most_rate = _header_of(link), _most_rate(config)
     if stated := read_settings(config).path:
         figures = stated.round_trip_ms, stated.buffer_bytes, stated.loss
         return ModelledPath(*figures, is_recorded=False, most_rate=most_rate)
@@ -90,7 +90,7 @@ def _find(config: Config, link: Link) -> ModelledPath | None:
     return None
 
 
-def _most_rate(config: Config, link: Link) -> float | None:
+def _most_rate(config: Config) -> float | None:
     if isinstance(config.link, MeasuredLink):
         return config.link.max_mbps * BYTES_PER_MEGABIT
     return config.path.most_rate if isinstance(config, _SiteWithPath) else None

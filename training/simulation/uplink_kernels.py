@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gateway.core import calls, plan, queues, slot
+from gateway.core.positions import place
 from gateway.core.records import NEVER, Core, Ints, Records, Ring
 from gateway.store.packets import WORD
 from gateway.system.jit import inlined_kernel, kernel
@@ -169,7 +170,7 @@ def _send(
         part = queue.plan.offset if count == queue.plan.packets else 0
         whole = 0
         for position in range(count):
-            whole += ring[queues.place(queue, position)].size + WORD
+            whole += ring[place(queue, position)].size + WORD
         whole = max(1, whole - queue.offset) if count else 0
         size = whole + part if count else part - queue.offset
         if size > 0:

@@ -4,18 +4,11 @@ for each class. Cursors count from the run's start, and item `n` is at `n & mask
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from gateway.core.records import MAX_CLASSES, Records
+from gateway.core.records import MAX_CLASSES, Records, record
 from gateway.uplink.pacing.records import MOST_COPIES
 
-
-def _record(**fields: Any) -> np.dtype[np.void]:
-    return np.dtype(list(fields.items()), align=True)
-
-
 # A stretch of one class's stream, which travels in one frame, and again if that is lost or copied.
-PIECE = _record(
+PIECE = record(
     written_ns="i8",
     arrived_ns="i8",  # at the receiver, or `NEVER` until the sender has heard so
     size="i4",
@@ -23,7 +16,7 @@ PIECE = _record(
 )
 
 # A piece on its way. A datagram is the frames that share a mark.
-FRAME = _record(
+FRAME = record(
     mark="i8",
     piece="i8",
     sent_ns="i8",
@@ -36,7 +29,7 @@ FRAME = _record(
     is_lost="?",  # there or later
 )
 
-STREAM = _record(
+STREAM = record(
     head="i8",
     delivered="i8",
     copied=("i8", MOST_COPIES),
@@ -47,7 +40,7 @@ STREAM = _record(
     is_deferred="?",  # `block` has turned one away in this slot
 )
 
-WIRE = _record(
+WIRE = record(
     # What is fixed
     mask="i8",
     one_way_ns="i8",

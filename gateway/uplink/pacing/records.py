@@ -3,9 +3,7 @@
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from gateway.core.records import MAX_CLASSES
+from gateway.core.records import MAX_CLASSES, record
 from gateway.policy.metadata import ADMISSION_INPUTS
 
 MS, SECOND = 1_000_000, 1_000_000_000
@@ -38,11 +36,7 @@ class Report(NamedTuple):
     bytes_received: int
 
 
-def _record(**fields: Any) -> np.dtype[np.void]:
-    return np.dtype(list(fields.items()), align=True)
-
-
-MARK = _record(
+MARK = record(
     number="i8",
     total="i8",  # bytes sent, up to and including it
     sent_ns="i8",
@@ -52,7 +46,7 @@ MARK = _record(
 )
 
 # Marks are counted from the start of the connection, and mark `n` is at `n & mask`.
-LEDGER = _record(
+LEDGER = record(
     mask="i8",  # the marks in use, a power of two, less one
     head="i8",  # the next to be sent
     tail="i8",  # the last reported, which is kept
@@ -60,7 +54,7 @@ LEDGER = _record(
     marks=(MARK, MOST_MARKS),
 )
 
-HEARD = _record(
+HEARD = record(
     any="?",
     at_ns="i8",
     arrived_ns="i8",
@@ -70,7 +64,7 @@ HEARD = _record(
 )
 
 # One-way delays include the difference between the two clocks.
-DELAYS = _record(
+DELAYS = record(
     least_out_ns="i8",  # with no queue at all
     base_ns="i8",  # with no queue of ours
     base_bytes="i8",  # the size of the mark that showed it
@@ -83,7 +77,7 @@ DELAYS = _record(
     calm_ns="i8",  # when the queue was last about as short as intended
 )
 
-DRAIN = _record(
+DRAIN = record(
     due_ns="i8",
     sending="?",
     waiting="?",  # for its reports
@@ -97,7 +91,7 @@ DRAIN = _record(
     agreed="i8",  # drains in a row that found the same
 )
 
-CAPACITY = _record(
+CAPACITY = record(
     rate="f8",
     known="?",  # the link has been filled at least once
     served="f8",  # these four are sums that fade
@@ -114,7 +108,7 @@ CAPACITY = _record(
     train_ns="f8",
 )
 
-LOSSES = _record(
+LOSSES = record(
     lost="f8",  # these six are sums that fade
     sent="f8",
     gentle_lost="f8",
@@ -127,14 +121,14 @@ LOSSES = _record(
     recovery_ns="f8",  # how long it takes to return to the ceiling
 )
 
-GATE = _record(
+GATE = record(
     paced_ns="i8",  # when what was sent has been paid for, at the pace
     floor_ns="i8",  # and at the floor
     limited="?",
     offered="i8",  # the ledger's head at the last allowance
 )
 
-ACCOUNT = _record(
+ACCOUNT = record(
     deadline_ns="i8",
     max_missed="f8",
     received="i8",  # the running totals at the last review
@@ -156,7 +150,7 @@ ACCOUNT = _record(
     possible_ns="i8",
 )
 
-GUARD = _record(
+GUARD = record(
     reviewed_ns="i8",
     held_back="f8",  # the share of the link given up for misses
     safe_bytes="f8",  # the most to have in flight on a rough link, or 0 for no limit
@@ -166,7 +160,7 @@ GUARD = _record(
     accounts=(ACCOUNT, MAX_CLASSES),
 )
 
-CLASS_TERMS = _record(
+CLASS_TERMS = record(
     ratio="f8",  # bytes on the link, for each that is received
     received_bytes="i8",  # the running total at the last review
     cost="i8",  # what those come to on the link
@@ -176,7 +170,7 @@ CLASS_TERMS = _record(
     spacing_ns="i8",
 )
 
-TERMS = _record(
+TERMS = record(
     reviewed_ns="i8",
     light="i8",  # a bit for each guarded class that takes little of the link
     light_bytes="f8",  # that those may still send in this slot, between allowances
@@ -186,9 +180,9 @@ TERMS = _record(
 )
 
 # The link could have carried `bytes` between these two times, and nothing just before them.
-SURVEY = _record(bytes="f8", from_ns="i8", until_ns="i8")
+SURVEY = record(bytes="f8", from_ns="i8", until_ns="i8")
 
-ADMISSION = _record(
+ADMISSION = record(
     is_learned="?",
     weights=("f8", (2, ADMISSION_INPUTS)),
     inputs=("f8", ADMISSION_INPUTS),
@@ -201,7 +195,7 @@ ADMISSION = _record(
     extra_standing="f8",  # as a share of the usual standing queue
 )
 
-PATH = _record(
+PATH = record(
     max_rate="f8",
     sees_loss="?",
     heard=HEARD,
