@@ -59,6 +59,10 @@ class Trained:
     baselines: Baselines
     curve: list[Checkpoint]
 
+    @property
+    def only_names_a_rule(self) -> bool:
+        return self.method != "csac" and not self.admission_gain
+
 
 OnStep = Callable[[Checkpoint | None], object]
 

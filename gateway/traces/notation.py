@@ -152,8 +152,11 @@ def _days(column: Column, dates: list[str]) -> Values:
             try:
                 ordinals.append(parser.parse(date, dayfirst=dayfirst).toordinal())
             except ValueError, OverflowError:
-                raise column.fault(dates.index(date), "has no date like the others") from None
-        readings.append(np.subtract(ordinals, ordinals[0]))
+                break
+        else:
+            readings.append(np.subtract(ordinals, ordinals[0]))
+    if not readings:
+        raise column.fault(dates.index(date), "has no date like the others")
     offsets = dict(zip(distinct, min(readings, key=np.ptp).tolist(), strict=True))
     return np.array([offsets[date] for date in dates], float)
 

@@ -22,6 +22,16 @@ from gateway.traces.formats import name_zip
 FORMAT = 2
 
 _HEADER, _POLICY = "recording.json", "policy.onnx"
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    KeyError,
+    ValueError,
+    TypeError,
+    MemoryError,
+    RuntimeError,
+)
 _MAX_BYTES = 1 << 30  # unpacked; four times what a daemon keeps
 _ROWS_AT_A_TIME = 2_048
 _MAX_SLOT_PACKETS = 10_000_000
@@ -149,7 +159,7 @@ def _read(file: Path) -> Recording:
             header = _header(archive.read(_HEADER))
             policy = archive.read(_POLICY) if _POLICY in names else None
             arrays = {name: np.load(archive.open(f"{name}.npy")) for name in header.arrays}
-    except zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, MemoryError:
+    except _DAMAGE:
         raise Unusable("the recording is damaged or cut short; copy or record it again") from None
     _check(header, arrays)
     if policy is None and header.policy not in RULES:

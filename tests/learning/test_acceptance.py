@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -36,16 +34,13 @@ def test_only_rules_that_pass_are_credited(scenario):
     edf, strict, dynamic = (baselines.rules[each] for each in (Rule.EDF, Rule.STRICT, Rule.DYNAMIC))
 
     def said(score, method, gain=0.0):
-        return verdict(
-            Trained(None, method, score, score, gain, baselines, []), Path("my site.toml")
-        )
+        return verdict(Trained(None, method, score, score, gain, baselines, []))
 
     assert baselines.best_rule == Rule.EDF
     assert said(strict, "strict", 0.04).splitlines()[1].endswith("and carries 4.0% more.")
     assert "The best rule that passes is edf" in said(edf, "csac")
     first = said(strict, "strict").splitlines()[0]
     assert "Nothing beats the rule strict" in first
-    assert "csac-gateway swap 'my site.toml' strict" in first
     failed = said(dynamic, "csac")
     assert "fails" in failed
     assert "alarm's violation rate is" in failed
@@ -64,6 +59,16 @@ def test_a_class_may_miss_only_its_max_missed_whatever_strict_does(write_site, p
         require_feasible(site(promise), trial)
     assert Baselines(site("max_missed = 0.5"), trial).best_rule == Rule.STRICT
     require_feasible(site("max_missed = 0.5"), trial)
+
+
+def test_a_budget_that_another_classes_min_share_makes_hopeless_is_refused(write_site):
+    def site(share):
+        promise, link = "deadline_ms = 50\nmax_missed = 0.01", 'source = "fixed", rate_pps = 1_500'
+        return simulated(load_config(write_site(promise, f"min_share = {share}", link=link)), True)
+
+    require_feasible(site(0), trial := Trial(8, 500, 0))
+    with pytest.raises(GatewayError, match="lower another class's min_share"):
+        require_feasible(site(0.9), trial)
 
 
 def test_packets_that_are_still_waiting_count_as_missed(write_site):

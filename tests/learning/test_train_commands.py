@@ -81,6 +81,13 @@ def test_a_hopeless_budget_is_refused_before_training_with_the_rate_to_be_had(
     )
 
 
+def test_train_says_how_to_put_an_unbeaten_rule_in_service(run, write_site, tmp_path):
+    file = write_site(link='source = "fixed", rate_pps = 50_000').rename(tmp_path / "my site.toml")
+    status, out, _ = run("train", file, "-o", tmp_path / "policy.onnx")
+    assert (status, out.splitlines()[0]) == (0, "Nothing beats the rule strict.")
+    assert f"`csac-gateway swap '{file}' strict`" in out.splitlines()[-1]
+
+
 def test_plot_draws_names_as_text(run, write_site, tmp_path):
     file = write_site()
     file.write_text(file.read_text().replace('"c0"', '"$x^$"'))

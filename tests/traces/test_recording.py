@@ -31,7 +31,7 @@ def from_trace(file, **keys):
 def test_history_keeps_its_last_slots_and_shows_a_stall_as_empty_ones():
     config = site({"buffer_packets": 2}, history_minutes=5 / 6_000, max_packet_bytes=50)
     scheduler = Scheduler(config)
-    history = History(config, scheduler.cores)
+    history = History(config, scheduler.cores, scheduler.ring)
     for slot in 0, 1, 2, 3, 4, 7, 8:
         scheduler.start_slot(10 * MS * slot, 0)
         scheduler.admit(0, [10] * slot + [51], 10 * MS * slot)  # the last is oversize
@@ -47,7 +47,7 @@ def test_history_keeps_its_last_slots_and_shows_a_stall_as_empty_ones():
 def test_history_keeps_each_slots_delay_and_what_it_missed():
     config = site({"buffer_packets": 2, "deadline_ms": 15}, max_packet_bytes=50)
     scheduler = Scheduler(config)
-    history = History(config, scheduler.cores)
+    history = History(config, scheduler.cores, scheduler.ring)
     for slot, capacity in enumerate([0, 0, 0, 1, 1, 1]):
         scheduler.start_slot(10 * MS * slot, capacity)
         scheduler.commit(scheduler.plan(), 10 * MS * slot)
@@ -157,5 +157,14 @@ def test_a_recording_that_does_not_fit_is_refused(tmp_path, change, words):
 def test_a_recording_that_was_cut_short_is_refused(tmp_path):
     file = record(SITE, tmp_path / "a.npz", 1_000)
     file.write_bytes(file.read_bytes()[:-100])
+    with pytest.raises(ConfigError, match="damaged or cut short"):
+        replaying(SITE, file)
+
+
+def test_a_recording_whose_directory_is_damaged_is_refused(tmp_path):
+    file = record(SITE, tmp_path / "a.npz", 1_000)
+    content = bytearray(file.read_bytes())
+    content[content.rindex(b"PK\x01\x02") + 8] |= 1  # which says that a member is encrypted
+    file.write_bytes(content)
     with pytest.raises(ConfigError, match="damaged or cut short"):
         replaying(SITE, file)

@@ -1,10 +1,8 @@
 """How progress and scores look."""
 
 import contextlib
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -92,15 +90,14 @@ def print_scores(config: Config, trial: Trial, scores: list[Score]) -> None:
     console.print("delay: the mean. peak: the longest backlog, in packets.")
 
 
-def verdict(trained: Trained, site: Path | None) -> str:
+def verdict(trained: Trained) -> str:
     """Whether a trained policy passes, and what it gains over the best rule that does."""
     baselines, policy, method = trained.baselines, trained.score, trained.method
     faults, unknown = baselines.faults(policy), list(doubts(policy, baselines.trial))
     outcome = "fails" if faults else "breaks no budget" if unknown else "passes"
     lines = [f"The policy {outcome}, with loss {policy.loss:.3f}."]
-    if method != "csac" and not trained.admission_gain:
-        command = shlex.join(["csac-gateway", "swap", str(site or "CONFIG"), method])
-        lines.insert(0, f"Nothing beats the rule {method}, which `{command}` puts in service.")
+    if trained.only_names_a_rule:
+        lines.insert(0, f"Nothing beats the rule {method}.")
         lines[1] += " It only names that rule."
     elif baselines.best_rule is None:
         lines[0] += " No rule passes."
@@ -114,11 +111,11 @@ def verdict(trained: Trained, site: Path | None) -> str:
     return "\n".join(lines)
 
 
-def print_result(trained: Trained, site: Path | None, *others: Score) -> None:
+def print_result(trained: Trained, *others: Score) -> None:
     """The verdict, and then the scores that it rests on."""
     baselines, own = trained.baselines, [trained.score]
-    print(verdict(trained, site), end="\n\n")
-    if trained.method != "csac" and not trained.admission_gain:
+    print(verdict(trained), end="\n\n")
+    if trained.only_names_a_rule:
         own = [replace(e, name=f"{e.name} (not kept)") for e in filter(None, [trained.learned])]
     print_scores(baselines.config, baselines.trial, [*own, *others, *baselines.rules.values()])
 

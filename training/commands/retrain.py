@@ -53,7 +53,7 @@ def retrain(
     site = file or SERVICE_CONFIG
     config = recorded_config(recording) if recording and not file else load_config(site)
     if output:
-        check_output(output, *filter(None, [file, recording]))
+        check_output(output, *config.trace_files, *filter(None, [site, recording]))
     require_extra("retraining", "torch", "onnx")
     with tempfile.TemporaryDirectory() as folder:
         if not recording:
@@ -64,7 +64,7 @@ def retrain(
         retraining = Retraining(config, recording, seed)
         if swap:
             _require_still_in_service(site, retraining)
-        candidate = _contest(retraining, output.stem if output else "retrained", file)
+        candidate = _contest(retraining, output.stem if output else "retrained")
     if candidate and output:
         write_atomically(output, candidate.content)
         print(f"Wrote {output}.")
@@ -76,7 +76,7 @@ def retrain(
         print("It was not kept: add -o FILE or --swap.")
 
 
-def _contest(retraining: Retraining, name: str, site: Path | None) -> Actor | None:
+def _contest(retraining: Retraining, name: str) -> Actor | None:
     """Train a candidate, and show how it does. Returns it only if it is accepted."""
     from training.commands import display
     from training.simulation.inputs import describe_inputs
@@ -90,7 +90,7 @@ def _contest(retraining: Retraining, name: str, site: Path | None) -> Actor | No
     terminal.remark([f"Learning from {retraining.recording.seconds:,.0f} s of history."])
     trained = train_with_progress(retraining.recipe, name)
     decision = retraining.decide(trained.score)
-    display.print_result(trained, site, retraining.incumbent)
+    display.print_result(trained, retraining.incumbent)
     print("", *inputs, "", sep="\n")
     print(f"{'Accepted' if decision.accepted else 'Nothing better'}: {decision.reason}.")
     return trained.actor if decision.accepted else None

@@ -1,5 +1,6 @@
 """`csac-train train`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -36,8 +37,11 @@ def train(
 
     curves = output.with_name(f"{output.stem}.curves.csv")
     write_atomically(curves, as_csv(recipe.task, trained.curve))
-    display.print_result(trained, file)
+    display.print_result(trained)
     if trained.baselines.faults(trained.score):
         raise GatewayError(f"the policy did not pass, so {output} was not written; see {curves}")
     write_atomically(output, trained.actor.content)
     print(f"\nWrote {output}, and its learning curves to {curves}.")
+    if trained.only_names_a_rule:
+        command = shlex.join(["csac-gateway", "swap", str(file), trained.method])
+        print(f"`{command}` puts that rule in service without the file.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gateway.config import Config
+from gateway.config import ClassConfig, Config
 from gateway.core.records import Rule
 from gateway.errors import GatewayError
 from gateway.policy.loading import Policy
@@ -130,28 +130,35 @@ def clearly_over_max_missed(result: Score, index: int) -> bool:
 
 
 def require_feasible(config: Config, trial: Trial) -> None:
-    """Refuse a budget that its class cannot keep even when it has the link to itself."""
+    """Refuse a budget that its class cannot keep even when it is served first."""
     hopeless = [
         line
         for each in config.classes
         if each.allowed_missed is not None
-        for line in _obstacles(
-            score(config.model_copy(update={"classes": [each]}), Rule.STRICT, trial)
-        )
+        for line in _obstacles(score(_with_first(config, each), Rule.STRICT, trial))
     ]
     if hopeless:
         advice = "Raise that limit or deadline_ms, or give the link more capacity"
+        if any(each.min_share for each in config.classes):
+            advice += ", or lower another class's min_share"
         raise GatewayError("\n".join([*hopeless, advice]))
 
 
-def _obstacles(alone: Score) -> Iterator[str]:
-    (each,) = alone.classes
-    if clearly_over_budget(alone, 0):
+def _with_first(config: Config, first: ClassConfig) -> Config:
+    """The others lose their budgets, but keep their `min_share` and their part of any trace."""
+    unpromised = {"budget": None, "max_missed": None}
+    others = [each.model_copy(update=unpromised) for each in config.classes if each is not first]
+    return config.model_copy(update={"classes": [first, *others]})
+
+
+def _obstacles(best: Score) -> Iterator[str]:
+    each = best.classes[0]
+    if clearly_over_budget(best, 0):
         yield (
             f"{each.name} cannot keep its budget of {percent(each.budget)}: even served "
             f"first, its violation rate is {percent(each.violation_rate)}"
         )
-    if clearly_over_max_missed(alone, 0):
+    if clearly_over_max_missed(best, 0):
         overflow = each.drops["full"] + each.drops["evicted"]
         cause = ", most of them because its buffer is full" if 2 * overflow > each.missed else ""
         yield (
