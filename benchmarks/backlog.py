@@ -3,7 +3,6 @@
 python -m benchmarks.backlog [--gigabytes 2] [--size 1000]
 """
 
-import struct
 import time
 
 import numpy as np
@@ -35,26 +34,12 @@ def swallow(endpoint):
         socket.recv(copy=False)
 
 
-def time_alarms(keys, delays, count):
-    context = zmq.Context()
-    producer, consumer = context.socket(zmq.PUSH), context.socket(zmq.PULL)
-    producer.connect(keys["ingress"])
-    consumer.connect(keys["egress"])
-    while True:
-        producer.send(struct.pack("d192x", time.monotonic()))
-        (sent,) = struct.unpack_from("d", consumer.recv())
-        delays[count.value] = time.monotonic() - sent
-        count.value += 1
-        time.sleep(0.002)
-
-
 def main(gigabytes: float = 2, size: int = 1_000):
     total = int(gigabytes * 1e9)
     bulk = {"buffer_packets": total // size, "buffer_bytes": total, "when_full": "drop_oldest"}
     link = {"source": "fixed", "rate_mbps": 2_000}
-    delays, count = rig.FORK.RawArray("d", 1_000_000), rig.FORK.RawValue("l")
     with rig.site({}, bulk | {"framing": "batch"}, link=link, policy="strict") as site:
-        alarm, bulk = site.start().keys["classes"]
+        bulk = site.start().keys["classes"][1]
 
         def fill(share):
             with rig.process(flood, bulk["ingress"], size, share * total) as child:
@@ -75,23 +60,19 @@ def main(gigabytes: float = 2, size: int = 1_000):
             with rig.process(swallow, bulk["egress"]):
                 empty()
 
-        with rig.process(time_alarms, alarm, delays, count):
-            time.sleep(1)
-            for name, phase in [
-                ("idle", lambda: time.sleep(3)),
-                ("filling", lambda: fill(1)),
-                ("overflowing", lambda: fill(1)),
-                ("expiring", expire),
-                ("filling again", lambda: fill(1)),
-                ("draining", drain),
-            ]:
-                first = count.value
+        for name, phase in [
+            ("idle", lambda: time.sleep(3)),
+            ("filling", lambda: fill(1)),
+            ("overflowing", lambda: fill(1)),
+            ("expiring", expire),
+            ("filling again", lambda: fill(1)),
+            ("draining", drain),
+        ]:
+            with rig.alarms(site) as delays:
                 phase()
-                p99, most = 1000 * np.percentile(delays[first : count.value], [99, 100])
-                resident = site.scrape()("process_resident_memory_bytes") / 1e6
-                print(
-                    f"  {name:14} alarms p99 {p99:5.2f} ms, most {most:5.2f} ms; {resident:6.0f} MB"
-                )
+            p99, most = 1000 * np.percentile(delays, [99, 100])
+            resident = rig.resident_bytes(site.process) / 1e6
+            print(f"  {name:14} alarms p99 {p99:5.2f} ms, most {most:5.2f} ms; {resident:6.0f} MB")
 
 
 if __name__ == "__main__":

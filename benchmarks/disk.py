@@ -8,14 +8,12 @@
 Files go under `--folder`, which has to be on a disk: in memory, a sync costs nothing.
 """
 
-import os
 import sqlite3
-import struct
 import subprocess
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, wait
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
@@ -106,49 +104,12 @@ def receive_in_order(endpoint, count):
         return time.monotonic() - started
 
 
-def time_alarms(keys, stop, delays, count):
-    """It stops between two alarms, so that none is left in the gateway for the next phase."""
-    context = zmq.Context()
-    producer, consumer = context.socket(zmq.PUSH), context.socket(zmq.PULL)
-    producer.connect(keys["ingress"])
-    consumer.connect(keys["egress"])
-    producer.send(b"")  # untimed, since it waits for both connections
-    consumer.recv()
-    while not stop.value:
-        producer.send(struct.pack("d192x", time.monotonic()))
-        (sent,) = struct.unpack_from("d", consumer.recv())
-        delays[count.value] = time.monotonic() - sent
-        count.value += 1
-        time.sleep(0.002)
-
-
-@contextmanager
-def alarms(site):
-    """Gives a list, which has the alarms' delays afterwards."""
-    stop, count = rig.FORK.RawValue("b"), rig.FORK.RawValue("l")
-    delays, found = rig.FORK.RawArray("d", 1_000_000), []
-    with rig.process(time_alarms, site.keys["classes"][0], stop, delays, count) as child:
-        while not count.value:
-            assert child.is_alive() and site.process.poll() is None, site.log
-            time.sleep(0.001)
-        yield found
-        stop.value = True
-        child.join(PATIENCE_SECONDS)
-        assert child.exitcode == 0, "an alarm never came"
-    found += delays[: count.value]
-
-
-def resident_mb(site):
-    pages = Path(f"/proc/{site.process.pid}/statm").read_text().split()[1]
-    return int(pages) * os.sysconf("SC_PAGE_SIZE") / 1e6
-
-
 def phase(site, name, idle_mb, work, *arguments):
     """Report on the daemon while another process works. Returns the most memory that it had."""
-    with ProcessPoolExecutor(1, rig.FORK) as pool, alarms(site) as delays:
-        job, most_mb = pool.submit(work, *arguments), resident_mb(site)
+    with ProcessPoolExecutor(1, rig.FORK) as pool, rig.alarms(site) as delays:
+        job, most_mb = pool.submit(work, *arguments), rig.resident_bytes(site.process) / 1e6
         while not wait([job], 0.02).done:
-            most_mb = max(most_mb, resident_mb(site))
+            most_mb = max(most_mb, rig.resident_bytes(site.process) / 1e6)
     seconds = job.result()
     p99, most = 1000 * np.percentile(delays, [99, 100])
     print(

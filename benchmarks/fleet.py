@@ -18,7 +18,7 @@ from benchmarks.uplink.namespaces import Namespace
 from benchmarks.uplink.players import play
 from benchmarks.uplink.table import Table
 from benchmarks.uplink.traffic import ALARM, BULK, OTHER, Traffic, percentile
-from benchmarks.uplink.trial import workspace
+from gateway.demo.processes import scratch
 from tests.support.live import wait_for
 
 # The class that one site floods and at how many Mbit/s, each class's egress, and the seconds that
@@ -78,7 +78,7 @@ class Fleet:
         last, (elapsed, *grown) = self.traffic.produced[ALARM], self._counts() - before
         delays = self.traffic.delays_ms(first, last, patience=5)
         self._gateway.check()
-        resident = ends.resident_bytes(self._receiver.process) / 2**20
+        resident = rig.resident_bytes(self._receiver.process) / 2**20
         ranks = percentile(delays, 50), percentile(delays, 99)
         return connected, *np.divide(grown, elapsed), resident, scrape_ms, *ranks
 
@@ -90,7 +90,7 @@ class Fleet:
 
 @contextmanager
 def fleet(scheme, sites, processes, egresses=(0, 1)):
-    with workspace() as (stack, folder):
+    with scratch() as (stack, folder):
         yield Fleet(Namespace(stack, "host"), folder, scheme, sites, processes, egresses)
 
 

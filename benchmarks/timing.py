@@ -3,7 +3,6 @@
 python -m benchmarks.timing
 """
 
-import os
 import struct
 import subprocess
 import sys
@@ -96,8 +95,7 @@ def cost(load, seconds=4, **changes):
         before = spent()
         time.sleep(seconds)
         share = (spent() - before) / 1e9 / seconds
-        pages = int(Path(f"/proc/{site.process.pid}/statm").read_text().split()[1])
-        return ready, share, pages * os.sysconf("SC_PAGESIZE")
+        return ready, share, rig.resident_bytes(site.process)
 
 
 def main(rounds: int = 3):

@@ -11,7 +11,7 @@ from benchmarks.mqtt import brokers, station, wire
 from benchmarks.mqtt.ours import Ours
 from benchmarks.mqtt.trial import SETUPS
 from benchmarks.uplink.namespaces import Namespace
-from benchmarks.uplink.trial import workspace
+from gateway.demo.processes import scratch
 
 _HOST, _WARM_S, _DRAIN_S = "127.0.0.1", 3, 20
 _GROUP = 10  # messages that are published together
@@ -25,7 +25,7 @@ class _Load:
         self._rate, self._is_over = rate, rig.FORK.RawValue("b")
         self._published, self._arrived = rig.FORK.RawValue("l"), rig.FORK.RawValue("l")
         readings = [each[2:] for each in station.messages(40) if each.kind == station.READING]
-        self._groups = [readings[at : at + _GROUP] for at in range(0, len(readings), _GROUP)]
+        self._groups = list(itertools.batched(readings, _GROUP, strict=True))
 
     def start_mqtt(self, host):
         with host.entered():
@@ -92,7 +92,7 @@ class _Load:
 def measure(setup, seconds, rate=None, over_zeromq=False):
     """Messages a second, slot lateness p99 in ms, and how many were published and arrived."""
     load = _Load(rate)
-    with workspace() as (stack, folder):
+    with scratch() as (stack, folder):
         host = Namespace(stack, "host")
         brokers.start_pair(host, host, folder, _HOST, SETUPS[setup])
         ours = Ours(host, host, folder, _HOST, True, over_zeromq) if setup == "ours" else None

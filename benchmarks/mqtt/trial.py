@@ -12,7 +12,7 @@ from benchmarks.mqtt.ours import PREFIX, Ours
 from benchmarks.mqtt.traffic import Traffic
 from benchmarks.uplink.emulator import Capacity
 from benchmarks.uplink.network import FAR_ADDRESS, Network, Route
-from benchmarks.uplink.trial import workspace
+from gateway.demo.processes import scratch
 
 ROUTE = Route(Capacity.steps(2), trip_ms=60, back=Capacity.steps(2))
 
@@ -47,7 +47,7 @@ class Trial:
 
 @contextmanager
 def trial(setup, route=ROUTE):
-    with workspace() as (stack, folder):
+    with scratch() as (stack, folder):
         made = Trial(stack, folder, setup, route)
         yield made
         if made.ours:

@@ -6,10 +6,12 @@ import numpy as np
 
 from benchmarks.uplink import experiments
 from benchmarks.uplink.emulator import Capacity
+from benchmarks.uplink.ends import site_classes
 from benchmarks.uplink.network import Route
 from benchmarks.uplink.traffic import SIZES
-from benchmarks.uplink.trial import Case, workspace
+from benchmarks.uplink.trial import Case
 from gateway.config import Config
+from gateway.demo.processes import scratch
 from gateway.policy.actor import Actor
 from gateway.policy.metadata import ADMISSION_INPUTS
 from tests.support import policies
@@ -47,7 +49,7 @@ def compare(trace, deadline_ms, max_missed, seed, live):
 
     route = Route(Capacity(np.repeat(capacity / 10, 10)), _TRIP_MS)
     case = Case(route, deadline_ms, max_missed / 2, seconds=slots / 100)
-    with workspace() as (_, folder):
+    with scratch() as (_, folder):
         for turn, (name, actor) in itertools.product(
             range(live), [("plain", plain), ("learned", learned)]
         ):
@@ -58,13 +60,8 @@ def compare(trace, deadline_ms, max_missed, seed, live):
 
 def _site(trace, deadline_ms, max_missed):
     """The site of `ends.Gateway`, with a model of its traffic and its path."""
-    promise = {"deadline_ms": deadline_ms, "budget": max_missed / 2}
-    classes = [
-        {"name": "alarm", "buffer_packets": 5_000, "when_full": "drop_oldest", **promise},
-        {"name": "bulk", "buffer_packets": 1_000, "when_full": "block"},
-    ]
+    classes = site_classes(deadline_ms, max_missed / 2)
     for index, (each, rate_pps) in enumerate(zip(classes, (100, 3_000), strict=True)):
-        each["ingress"] = f"ipc://in{index}"
         each["traffic"] = {"model": "poisson", "rate_pps": rate_pps, "packet_bytes": SIZES[index]}
     stand_in = {"source": "trace", "file": str(trace)}
     return Config.model_validate(

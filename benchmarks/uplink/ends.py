@@ -24,9 +24,11 @@ def processor_seconds(process):
     return (int(fields[11]) + int(fields[12])) / _TICKS_A_SECOND
 
 
-def resident_bytes(process):
-    pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE")
+def site_classes(deadline_ms, budget):
+    promise = {"deadline_ms": deadline_ms, "budget": budget}
+    alarm = {"name": "alarm", "buffer_packets": 5_000, "when_full": "drop_oldest", **promise}
+    bulk = {"name": "bulk", "buffer_packets": 1_000, "when_full": "block"}
+    return [each | {"ingress": f"ipc://in{index}"} for index, each in enumerate([alarm, bulk])]
 
 
 def make_keys(folder, sites=("edge",)):
@@ -95,13 +97,7 @@ class Gateway(End):
         core=None,
         policy="strict",
     ):
-        promise = {"deadline_ms": deadline_ms, "budget": budget}
-        classes = [
-            {"name": "alarm", "buffer_packets": 5_000, "when_full": "drop_oldest", **promise},
-            {"name": "bulk", "buffer_packets": 1_000, "when_full": "block"},
-        ]
-        for index, each in enumerate(classes):
-            each |= {"ingress": f"ipc://in{index}", "framing": framing}
+        classes = [each | {"framing": framing} for each in site_classes(deadline_ms, budget)]
         keys = {
             "policy": policy,
             "metrics": "127.0.0.1:9464",

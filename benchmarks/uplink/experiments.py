@@ -9,7 +9,8 @@ from benchmarks import forwarding, rig
 from benchmarks.uplink import ends
 from benchmarks.uplink.namespaces import Namespace
 from benchmarks.uplink.traffic import ALARM, BULK, SIZES, sleep_until
-from benchmarks.uplink.trial import Case, trial, workspace
+from benchmarks.uplink.trial import Case, trial
+from gateway.demo.processes import scratch
 from gateway.ports.keys import Keys
 
 _RESUME_PATIENCE = 30
@@ -92,7 +93,7 @@ def outages(setup, cuts):
 def top(setup, seconds, framing):
     """Mbit/s of bulk payload, and the share of its core that each end takes."""
     cores, size = sorted(os.sched_getaffinity(0)), SIZES[BULK]
-    with workspace() as (stack, folder):
+    with scratch() as (stack, folder):
         host, endpoint = Namespace(stack, "host"), f"{setup}://127.0.0.1:{ends.PORT}"
         ends.make_keys(folder)
         receiver = ends.Receiver(host, folder, endpoint, framing=framing, core=cores[-1])

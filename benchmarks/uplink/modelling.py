@@ -9,7 +9,8 @@ import numpy as np
 import tomli_w
 
 from benchmarks.uplink.traffic import SIZES, sleep_until
-from benchmarks.uplink.trial import trial, workspace
+from benchmarks.uplink.trial import trial
+from gateway.demo.processes import scratch
 from tests.support.live import GATEWAY
 
 _SLOT_SECONDS = 0.01
@@ -28,7 +29,7 @@ def compare(setup, case, seed):
     The replay has the recording's alarms, capacity and path. Its bulk saturates, as the live bulk
     did, since a recording holds only what `block` let in. All three leave out the same warm-up.
     """
-    with workspace() as (_, folder):
+    with scratch() as (_, folder):
         with trial(setup, case, seed) as run:
 
             def record():

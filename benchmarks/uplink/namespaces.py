@@ -1,14 +1,11 @@
 """Network namespaces of our own, and processes in them that end with an `ExitStack`."""
 
-import ctypes
 import os
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import rig
-
-_CLONE_NEWNET = 0x40000000
 
 
 class Namespace:
@@ -37,13 +34,8 @@ class Namespace:
     def entered(self):
         """Sockets and processes that are made in the block belong to the namespace."""
         with Path("/proc/self/ns/net").open() as home, Path("/run/netns", self._name).open() as own:
-            _enter(own)
+            os.setns(own, os.CLONE_NEWNET)
             try:
                 yield
             finally:
-                _enter(home)
-
-
-def _enter(handle):
-    if ctypes.CDLL(None).setns(handle.fileno(), _CLONE_NEWNET):
-        raise OSError(f"cannot enter {handle.name}")
+                os.setns(home, os.CLONE_NEWNET)

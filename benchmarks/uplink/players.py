@@ -29,7 +29,6 @@ _FIGURES = protocol.frame(
     protocol.Setup(
         policy="strict",
         is_fallback=False,
-        is_disk_failing=False,
         limits=[(0.01, 0.005), (None, None)],
     )
 ) + protocol.frame(protocol.Figures(*[10**6] * 5, [protocol.Counts(10**6, 9, 9, 9, 10**6, 9)] * 2))

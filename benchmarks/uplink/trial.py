@@ -1,9 +1,7 @@
 """One setup on one route, from laying the network to measuring a stretch of traffic."""
 
-import tempfile
 import time
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +9,7 @@ import numpy as np
 from benchmarks.uplink import ends
 from benchmarks.uplink.network import FAR_ADDRESS, Network, Route
 from benchmarks.uplink.traffic import ALARM, Traffic, percentile, sleep_until
+from gateway.demo.processes import scratch
 
 CARRIERS = "quic", "tcp"
 SETUPS = *CARRIERS, "bbr"
@@ -36,15 +35,8 @@ class Figures(NamedTuple):
 
 
 @contextmanager
-def workspace():
-    """An `ExitStack`, and a folder that outlasts what is put on it."""
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        yield stack, Path(folder)
-
-
-@contextmanager
 def trial(setup, case, seed=0):
-    with workspace() as (stack, folder):
+    with scratch() as (stack, folder):
         made = Trial(stack, folder, setup, case, seed)
         try:
             yield made
