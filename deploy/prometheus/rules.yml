@@ -22,8 +22,8 @@ groups:
         expr: |
           sum without (reason) (
             rate(csac_packets_dropped_total[15m]) or rate(csac_uplink_packets_expired_total[15m])
+            or rate(csac_site_packets_dropped_total[15m]) or rate(csac_receiver_packets_dropped_total[15m])
           )
-          or rate(csac_site_packets_dropped_total[15m])
 
       - alert: CsacBudgetBurningFast
         expr: >-
@@ -253,11 +253,11 @@ groups:
           runbook: docs/monitoring.md#csacconsumerhung
 
       - alert: CsacBrokerDown
-        expr: csac_mqtt_up == 0
+        expr: csac_mqtt_up == 0 or csac_site_broker_down == 1
         for: 30s
         labels: { severity: critical }
         annotations:
-          summary: "The broker at the {{ $labels.end }} of {{ $labels.class }} on {{ $labels.node }} is down, or refusing"
+          summary: "The broker {{ if $labels.class }}at the {{ $labels.end }} of {{ $labels.class }} {{ end }}on {{ or $labels.site $labels.node }} is down, or refusing"
           runbook: docs/monitoring.md#csacbrokerdown
 
       - alert: CsacMqttMessagesDropped

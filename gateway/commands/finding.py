@@ -43,7 +43,7 @@ def _sharing(file: Path, uplink: Any) -> dict[str, Any] | None:
         family, *_, place = socket.getaddrinfo(address.host, 0)[0]
         with socket.socket(family) as probe:
             probe.bind(place)  # which fails for another host's address
-    except ConfigError, OSError:
+    except ConfigError, OSError, UnicodeError:
         return None
     found = _ask(address)
     return found if found and found.get("file") == fingerprint(file) else None
@@ -55,8 +55,7 @@ def _address(file: Path, uplink: Any) -> HostPort:
         address = HostPort.parse(str(written or RECEIVER_METRICS))
     except ValueError as error:
         raise ConfigError(f"{file}: uplink.metrics: {error}") from None
-    anywhere = {"*": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
-    return HostPort(anywhere.get(address.host, address.host), address.port)
+    return address.from_this_host()
 
 
 def _ask(address: HostPort) -> dict[str, Any] | None:

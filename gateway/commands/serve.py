@@ -45,9 +45,5 @@ def _logging() -> Iterator[None]:
         format="%(asctime)s %(levelname)s %(message)s", handlers=[QueueHandler(records)]
     )
     logging.getLogger("gateway").setLevel(logging.INFO)
-    writer = QueueListener(records, logging.StreamHandler())
-    writer.start()
-    try:
+    with QueueListener(records, logging.StreamHandler()):
         yield
-    finally:
-        writer.stop()

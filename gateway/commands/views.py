@@ -142,6 +142,8 @@ def _budgets(figures: dict[str, Any]) -> str:
     ]
     last = figures["last_missed_seconds"]
     verdict = ", ".join(broken) or ("kept" if verdicts else "none")
+    if dropped := sum(each["dropped"] for each in figures["classes"]):
+        verdict += f"; {dropped:,} DROPPED"
     return verdict if last is None else f"{verdict}; last miss {_ago(last)}"
 
 

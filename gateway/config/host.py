@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from gateway.config.addresses import Broker, BrokerEnd, Endpoint, HostPort
+from gateway.config.locations import RECEIVER_METRICS
 from gateway.config.values import (
     DAY_MS,
     MAX_PACKET_BYTES,
@@ -56,7 +57,7 @@ class Uplink(Table):
 
     endpoint: UplinkEndpoint | None = None  # that `run` connects to
     listen: list[UplinkEndpoint] = Field([], max_length=16)  # that `receive` binds, if not the same
-    metrics: HttpAddress = HostPort("127.0.0.1", 9465)  # of `receive`
+    metrics: HttpAddress = HostPort.parse(RECEIVER_METRICS)  # of `receive`
     site: Name = Field(default_factory=lambda: os.uname().nodename)
     site_frame: bool = False
     plaintext: bool = False

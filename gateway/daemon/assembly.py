@@ -50,7 +50,7 @@ class Daemon:
             self.scheduler.fall_back(str(error))
         self.monitor = Monitor(config, keys, sockets)
         self.storage = Storage(folder, self.scheduler)
-        self.loop = build_loop(self.scheduler, self.storage.logs, self.monitor)
+        self.loop = build_loop(self.scheduler, self.storage.logs, self.monitor, self.bridge)
         self.handover = Handover()
         self.started = time.monotonic()
         self.draining = False

@@ -18,6 +18,7 @@ from gateway.ports.egress import Egress
 from gateway.ports.ingress import Ingress
 from gateway.ports.interfaces import Sink, Source
 from gateway.ports.monitor import Monitor
+from gateway.ports.mqtt.bridge import Bridge
 from gateway.scheduler.scheduler import Scheduler
 from gateway.store.keeper import KeptLog
 from gateway.store.log import Log
@@ -25,22 +26,22 @@ from gateway.store.log import Log
 _REPORTS_MARK = 100
 
 
-def build_loop(scheduler: Scheduler, logs: Sequence[KeptLog], monitor: Monitor) -> SlotLoop:
+def build_loop(
+    scheduler: Scheduler, logs: Sequence[KeptLog], monitor: Monitor, bridge: Bridge
+) -> SlotLoop:
     config = scheduler.config
     stated = None if isinstance(config.link, MeasuredLink) else _stated_link(config, monitor)
     link: LiveLink
     if stated and not config.uplink:
         link, sinks = stated, _egresses(config, logs, monitor, stated.peak)
     else:
-        from gateway.uplink.link import Uplink  # slow to load, so only where it is used
+        from gateway.uplink.herald import Faults  # slow to load, so only where they are used
+        from gateway.uplink.link import Uplink
 
-        link = uplink = Uplink(
-            scheduler,
-            list(logs),
-            stated,
-            monitor.keys,
-            lambda: any(each.journal.problem for each in logs),
-        )
+        def faults() -> Faults:
+            return Faults(any(each.journal.problem for each in logs), bool(bridge.problems))
+
+        link = uplink = Uplink(scheduler, list(logs), stated, monitor.keys, faults)
         sinks = uplink.sinks
     routes = [
         Route(scheduler, index, _source(config, each, monitor), logs[index], sinks[index])

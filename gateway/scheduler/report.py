@@ -1,8 +1,9 @@
 """Each class's results, in the terms that every command reports."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
-from gateway.config import ClassConfig, Config
+from gateway.config import Config
 from gateway.config.links import BYTES_PER_MEGABIT
 from gateway.core.records import Drop, Records
 
@@ -37,7 +38,15 @@ class ClassReport:
     oldest_wait_ms: float
 
 
-def keeps_budget(each: ClassConfig, violation_rate: float, missed_fraction: float) -> bool | None:
+class Promised(Protocol):
+    @property
+    def allowed_missed(self) -> float | None: ...
+
+    @property
+    def budget(self) -> float | None: ...
+
+
+def keeps_budget(each: Promised, violation_rate: float, missed_fraction: float) -> bool | None:
     """Whether both figures are within what the class was promised, if it was promised anything."""
     if each.allowed_missed is None:
         return None

@@ -5,10 +5,12 @@ a small allowance. Counts are totals for the run, so a message that is lost cost
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from gateway.core.records import NEVER
 from gateway.policy.loading import policy_name
 from gateway.scheduler.scheduler import Scheduler
+from gateway.uplink.carriers.problems import printable
 from gateway.uplink.pacing.pacer import Pacer
 from gateway.uplink.protocol import Counts, Figures, Setup, frame
 from gateway.uplink.session import Session
@@ -21,6 +23,13 @@ _ALONE_NS, _ALONE_SAVED = 600 * _SECOND, 6  # the allowance: one so often, and s
 _IDLE_NS = 3_600 * _SECOND  # when only keepalives have added to the data used
 
 
+class Faults(NamedTuple):
+    """Those that the scheduler's counts do not show."""
+
+    is_disk_failing: bool = False
+    is_broker_down: bool = False
+
+
 class Herald:
     def __init__(
         self,
@@ -28,11 +37,11 @@ class Herald:
         pacer: Pacer,
         session: Session,
         ip_bytes: Callable[[], tuple[int, int]],
-        is_disk_failing: Callable[[], bool],
+        faults: Callable[[], Faults],
         now_ns: int,
     ) -> None:
         self._scheduler, self._pacer, self._session = scheduler, pacer, session
-        self._ip_bytes, self._is_disk_failing = ip_bytes, is_disk_failing
+        self._ip_bytes, self._faults = ip_bytes, faults
         self._started_ns, self._look_ns = now_ns, 0
         self._missed, self._missed_ns = 0, NEVER  # by classes with a budget, and when last
         self._missed_told = self._missed_heard = 0
@@ -78,10 +87,10 @@ class Herald:
             self._missed, self._missed_ns = missed, now_ns
         name = policy_name(scheduler.in_service)[:64]  # a file's, so it may hold anything
         setup = Setup(
-            policy="".join(each if each.isprintable() else "?" for each in name) or "?",
+            policy=printable(name) or "?",
             is_fallback=bool(scheduler.failure),
-            is_disk_failing=self._is_disk_failing(),
-            limits=[(c.allowed_missed and min(c.allowed_missed, 1), c.budget) for c in classes],
+            limits=[(c.allowed_missed, c.budget) for c in classes],
+            **self._faults()._asdict(),
         )
         columns = (
             totals["received"],

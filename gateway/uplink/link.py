@@ -18,7 +18,8 @@ from gateway.store.packets import Packets
 from gateway.uplink import figures, stream
 from gateway.uplink.carriers.dialler import Dialler
 from gateway.uplink.carriers.interface import Problem
-from gateway.uplink.herald import Herald
+from gateway.uplink.carriers.problems import REFUSALS
+from gateway.uplink.herald import Faults, Herald
 from gateway.uplink.pacing.pacer import ANY_RATE, Pacer, admit
 from gateway.uplink.pacing.terms import PAYLOAD_SHARE, REVIEW_NS
 from gateway.uplink.packing import Effort
@@ -54,7 +55,7 @@ class Uplink(LiveLink):
         logs: list[Log],
         stated: LiveLink | None,
         keys: Keys,
-        is_disk_failing: Callable[[], bool] = lambda: False,
+        faults: Callable[[], Faults] = Faults,
     ) -> None:
         super().__init__()
         config, self._scheduler, self.stated = scheduler.config, scheduler, stated
@@ -81,7 +82,7 @@ class Uplink(LiveLink):
             self.pacer,
             self.session,
             lambda: self.dialler.ip_bytes,
-            is_disk_failing,
+            faults,
             monotonic_ns(),
         )
         self.descriptors, self.due_ns = [self.dialler.descriptor], 0
@@ -209,7 +210,7 @@ class Uplink(LiveLink):
         if self.session.is_open and self._logged is not _CONNECTED:
             log.info("uplink to %s: connected", self.endpoint.address)
         elif problem and problem is not self._logged:
-            self.refusals += problem.kind not in ("lookup", "silence", "reset", "closed")
+            self.refusals += problem.kind in REFUSALS
             if problem != self._logged:
                 log.warning("uplink to %s: %s", self.endpoint.address, problem.text)
         self._logged = _CONNECTED if self.session.is_open else problem or self._logged

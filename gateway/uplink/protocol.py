@@ -13,11 +13,13 @@ Messages on the control stream follow their length, as a uint16. *Notes* are pro
 
 import struct
 from collections.abc import Iterator
+from itertools import batched
 from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
 from gateway.config.values import MAX_PACKET_BYTES, Fraction, Name
+from gateway.core.records import MAX_CLASSES
 
 MAX_WIRE_BYTES = MAX_PACKET_BYTES + (1 << 20)  # of a packet, with its frames' headers
 MOST_UNACKNOWLEDGED = 32 << 20  # bytes of one class, beyond which its gateway sends no more
@@ -31,7 +33,7 @@ _LENGTH = struct.Struct("<H")
 _PROGRESS, _DELIVERED = struct.Struct("<qIqB"), struct.Struct("<cBIq")
 _STALLED, _REPORT, _COPY = struct.Struct("<cH"), struct.Struct("<c5q"), struct.Struct("<cBq")
 COPY_HEADER_BYTES = _COPY.size
-_MOST_CLASSES, _MOST_SETUP_BYTES, _NUMBER_BITS = 16, 2_048, 56
+_MOST_SETUP_BYTES, _NUMBER_BITS = 2_048, 56
 
 
 class Refusal(Exception):
@@ -47,7 +49,7 @@ class Hello(BaseModel, strict=True):
     # Each class, in the order of its channels, and how many of its packets have been acknowledged.
     classes: Annotated[
         dict[Name, Annotated[int, Field(ge=0, lt=1 << 62)]],
-        Field(min_length=1, max_length=_MOST_CLASSES),
+        Field(min_length=1, max_length=MAX_CLASSES),
     ]
     splits: bool  # it can go on from the middle of a packet
     keepalive_s: Annotated[float, Field(gt=0, le=3_600)]
@@ -59,11 +61,10 @@ class Hello(BaseModel, strict=True):
 class Setup(BaseModel, strict=True):
     policy: Name
     is_fallback: bool
-    is_disk_failing: bool
+    is_disk_failing: bool = False
+    is_broker_down: bool = False
     # Each class's `max_missed` and `budget`.
-    limits: Annotated[
-        list[tuple[Fraction | None, Fraction | None]], Field(max_length=_MOST_CLASSES)
-    ]
+    limits: Annotated[list[tuple[Fraction | None, Fraction | None]], Field(max_length=MAX_CLASSES)]
 
     def encode(self) -> bytes:
         return b"U" + self.model_dump_json().encode()
@@ -206,12 +207,12 @@ def _figures(content: bytes) -> Figures | None:
     number = shift = 0
     for byte in content:
         number, shift = number | (byte & 0x7F) << shift, shift + 7
-        if shift > _NUMBER_BITS or len(numbers) == head + _MOST_CLASSES * width:
+        if shift > _NUMBER_BITS or len(numbers) == head + MAX_CLASSES * width:
             return None
         if byte < 0x80:
             numbers.append(number)
             number = shift = 0
     if shift or len(numbers) < head or (len(numbers) - head) % width:
         return None
-    classes = [Counts._make(numbers[at : at + width]) for at in range(head, len(numbers), width)]
+    classes = list(map(Counts._make, batched(numbers[head:], width, strict=True)))
     return Figures._make([*numbers[:head], classes])

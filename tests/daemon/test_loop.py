@@ -11,6 +11,7 @@ from gateway.daemon import loop as loop_module
 from gateway.daemon.wiring import build_loop
 from gateway.ports.keys import Keys
 from gateway.ports.monitor import Monitor
+from gateway.ports.mqtt.bridge import Bridge
 from gateway.ports.sockets import Sockets
 from gateway.store.log import Log
 from tests.support.live import scenario, wait_for
@@ -30,7 +31,7 @@ class Script:
         monitor = Monitor(config, Keys(), sockets)
         at = self.scheduler.cores, self.scheduler.ring
         logs = [Log(*at, index) for index in range(len(config.classes))]
-        self.loop = build_loop(self.scheduler, logs, monitor)
+        self.loop = build_loop(self.scheduler, logs, monitor, Bridge(config, sockets))
         routes, link = self.loop.routes, self.loop.link
         stack.enter_context(monitor.on_duty())
         link.start_slot = lambda slot, _: setattr(link, "capacity", float(capacities[slot]))

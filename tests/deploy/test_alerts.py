@@ -89,6 +89,16 @@ EVENTS = [
         )
         for prefix in ("", "site_")
     ),
+    (
+        "PacketsDropped",
+        "by the receiver",
+        630,
+        {
+            "site_packets_received_total": step(0, 20),
+            "site_packets_dropped_total": steady(0),
+            'receiver_packets_dropped_total{site="north",reason="malformed"}': step(0, 20),
+        },
+    ),
     ("FallbackInUse", "two minutes", 90, {"policy_fallback": once(0, 1, 8)}),
     ("FallbackInUse", "at the centre", 90, {"site_policy_fallback": once(0, 1, 8)}),
     (
@@ -146,6 +156,7 @@ EVENTS = [
     ("PacketsDamaged", "one", 30, {'packets_dropped_total{reason="damaged"}': step(0, 1)}),
     ("ConsumerHung", "half a minute", 30, {"consumer_hung": once(0, 1, 2)}),
     ("BrokerDown", "a minute", 45, {"mqtt_up": once(1, 0, 4)}),
+    ("BrokerDown", "at the centre", 45, {"site_broker_down": once(0, 1, 4)}),
     ("MqttMessagesDropped", "one", 20, {"mqtt_messages_dropped_total": step(0, 1)}),
     ("MqttMessagesDropped", "one at a start", 20, {"mqtt_messages_dropped_total": "_x41 1x100"}),
     (

@@ -7,6 +7,7 @@ import urllib.error
 import urllib.parse
 import urllib.request
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 import yaml
@@ -22,6 +23,7 @@ DASHBOARD, FLEET = (
     json.loads((ROOT / f"deploy/grafana/{name}.json").read_text())
     for name in ("dashboard", "fleet")
 )
+STATE = next(each for each in FLEET["panels"] if each["type"] == "table")["targets"][0]["expr"]
 GROUPS = yaml.safe_load((FOLDER / "rules.yml").read_text())["groups"]
 RULES = [rule for group in GROUPS for rule in group["rules"]]
 ALERTS = [rule for rule in RULES if "alert" in rule]
@@ -121,14 +123,25 @@ def test_one_missed_alarm_and_then_silence_show_at_a_centre_that_scrapes_no_gate
     gateway.producer().send(b"expires in an outage, before there is any series for it")
     gateway.await_metric("packets_missed_total", 1)
     FarEnd(gateway)
-    state = next(each for each in FLEET["panels"] if each["type"] == "table")["targets"][0]["expr"]
     with prometheus(tool("prometheus"), gateway.folder, gateway.keys["uplink"]["metrics"]) as query:
         alert = 'ALERTS{alertname="CsacPacketsMissed", alertstate="firing", class="alarm"}'
         (found,) = wait_for(lambda: query(alert), "the alert")
         assert found["metric"]["site"] == "edge"
-        assert query(f"({state}) == 2")
+        assert query(f"({STATE}) == 3")
         gateway.stop()
-        wait_for(lambda: query(f"({state}) == 3"), "silence")
+        wait_for(lambda: query(f"({STATE}) == 5"), "silence")
+
+
+def test_a_station_whose_broker_is_down_does_not_look_well_from_the_centre(site, broker, tool):
+    local = broker()
+    gateway = site({"ingress": local.url, "topics": ["#"]}, uplink=uplink("quic")).start()
+    FarEnd(gateway)
+    with prometheus(tool("prometheus"), gateway.folder, gateway.keys["uplink"]["metrics"]) as query:
+        for change, name, number in (local.stop, "broker_down", 4), (local.start, "ok", 0):
+            change()
+            wait_for(partial(query, f"({STATE}) == {number}"), name)
+            status = json.loads(gateway.command("status", "--json").stdout)
+            assert status["receiver"]["sites"][0]["state"] == name
 
 
 @pytest.mark.parametrize(

@@ -216,7 +216,7 @@ class World:
     def start_receiver(self, max_frames=MAX_FRAMES):
         pairs = zip(self.config.names, self.consumers, strict=True)
         self.receiver = Receiver(
-            {name: Outlet(each, max_frames, each.is_clear) for name, each in pairs}, labels=True
+            {name: Outlet(each, max_frames, each.is_clear) for name, each in pairs}
         )
         for outlet in self.receiver.outlets.values():
             outlet.has_consumers = True

@@ -29,11 +29,9 @@ def scrape(world):
     return Scrape(render(world.receiver, []).decode())
 
 
-def setup(policy="strict", classes=1, is_fallback=False):
+def setup(policy="strict", classes=1, is_fallback=False, **faults):
     limits = [(0.01, None)] * classes
-    return frame(
-        Setup(policy=policy, is_fallback=is_fallback, is_disk_failing=False, limits=limits)
-    )
+    return frame(Setup(policy=policy, is_fallback=is_fallback, limits=limits, **faults))
 
 
 def figures(missed=0, since_s=0, queued=0, classes=1):
@@ -137,6 +135,7 @@ def test_names_stay_text_and_a_site_has_only_so_many(world):
 def test_sites_are_listed_worst_first_and_a_silent_one_is_not_judged_by_its_figures(world):
     world = world()
     visit(world, "backlog", hello(), setup(), figures(queued=9))
+    visit(world, "deaf", hello(), setup(is_broker_down=True), figures())
     visit(world, "fallback", hello(), setup(is_fallback=True), figures())
     visit(world, "long ago", hello(), setup(), figures(missed=50, since_s=9_000))
     visit(world, "mute", hello())
@@ -148,6 +147,7 @@ def test_sites_are_listed_worst_first_and_a_silent_one_is_not_judged_by_its_figu
     assert [(each["name"], each["state"]) for each in found] == [
         ("quiet", "silent"),
         ("spare", "unseen"),
+        ("deaf", "broker_down"),
         ("now, worse", "missing"),
         ("now", "missing"),
         ("long ago", "over_budget"),
@@ -170,6 +170,14 @@ def test_a_long_good_record_does_not_hide_a_new_miss(world):
         assert (sites[0]["name"], sites[0]["state"]) == ("old", state)
 
 
+def test_nor_does_it_when_the_receiver_has_only_just_started(world):
+    world = world()
+    told = [Counts(10**6 + missed, missed, 0, 0, 0, 0) for missed in (0, 500)]
+    visit(world, "old", hello(), setup(), *(frame(Figures(9, 0, 1, 2, 3, [c])) for c in told))
+    worst = describe(world.receiver, [], world.now_ns + world.skew_ns)["sites"][0]
+    assert (worst["name"], worst["state"]) == ("old", "missing")
+
+
 def test_status_on_a_real_receiver_shows_sites_on_both_carriers(hub):  # noqa: F811
     home, far_end, gateway = hub
     file, classes = home.folder / "far.toml", [{"name": "alarm", **ALARM}]
@@ -190,6 +198,14 @@ def test_status_on_a_real_receiver_shows_sites_on_both_carriers(hub):  # noqa: F
     assert "no receiver answers" in command("status", file).stderr
     far_end.start()
     assert far_end.scrape()("receiver_connected", site="north") == 0
+
+
+def test_the_centre_sees_the_drops_of_a_class_that_was_promised_nothing(site):
+    gateway = site(uplink=uplink(), max_packet_bytes=10).start()
+    gateway.producer().send(b"a picture, too large")
+    gateway.await_metric("packets_dropped_total", 1)
+    FarEnd(gateway)
+    wait_for(lambda: "none; 1 DROPPED" in gateway.command("status").stdout)
 
 
 def test_status_on_a_shared_file_shows_whichever_ends_are_running(site):

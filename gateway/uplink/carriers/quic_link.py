@@ -16,7 +16,6 @@ from gateway.uplink.carriers.quic_streams import InOrder, Piece
 from gateway.uplink.carriers.sockets import Address, describe, numeric
 from gateway.uplink.carriers.udp import Ancillary, Batch, Udp, header_bytes
 
-_LITTLE_BYTES = 256 << 10
 _STRANGER_HELD_BYTES = 16 << 10
 # Packet numbers are sent in 16 bits, which tell apart only 32,768.
 _MAX_UNACKNOWLEDGED = 30_000
@@ -61,8 +60,6 @@ class QuicLink(Link):
         engine = self.engine
         if self.has_ended or engine.unacknowledged_packets >= _MAX_UNACKNOWLEDGED:
             return False
-        if channel == CONTROL:
-            return engine.held_control_bytes < _LITTLE_BYTES
         return engine.outbox.has_room(channel)
 
     def receive(self, batch: Batch, now_ns: int) -> None:

@@ -13,7 +13,7 @@ from gateway.uplink.carriers.meter import Meter
 from gateway.uplink.carriers.sockets import SO_TIMESTAMPNS, Address, arrival_ns, prefer
 
 # Linux's numbers, which the socket module lacks.
-_IP_PKTINFO, _UDP_SEGMENT, _UDP_GRO = 8, 103, 104
+_UDP_SEGMENT, _UDP_GRO = 103, 104
 _BUFFER_BYTES = 8 << 20
 # A run must fit one IP packet of 64 KiB until it is split.
 _MAX_RUN = 48
@@ -42,7 +42,7 @@ class Udp:
         if serves and made.family == socket.AF_INET6:
             prefer(made, socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
         elif serves:
-            prefer(made, socket.IPPROTO_IP, _IP_PKTINFO, 1)
+            prefer(made, socket.IPPROTO_IP, socket.IP_PKTINFO, 1)
         self._segments = True
         # Why the last datagram could not be sent, if it could not.
         self.trouble = ""

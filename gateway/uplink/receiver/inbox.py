@@ -4,7 +4,6 @@ Nothing here has been acknowledged, so the gateway still has all of it, unless i
 sends again is recognised by its number, and is acknowledged in its turn, after the original.
 """
 
-import heapq
 from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
@@ -13,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gateway.store.packets import MAX_FRAMES, WORD, Bytes, Packets, blank
+from gateway.uplink.carriers.quic_streams import InOrder
 from gateway.uplink.packing import Unpacker
 from gateway.uplink.protocol import MAX_WIRE_BYTES, MOST_UNACKNOWLEDGED, Refusal
 from gateway.uplink.stream import NUMBER, decode, is_numbered
 
 _MOST_BYTES = MAX_WIRE_BYTES + 4 * MOST_UNACKNOWLEDGED  # more than an honest gateway can send
-_FRAGMENT_BYTES = 128  # what keeping one costs, beyond its content
 _HEADER_BYTES = WORD * MAX_FRAMES + 1  # a gateway counts a packet's progress without its headers
 _ORIGINS = 64  # runs of a gateway whose packets are recognised
 
@@ -53,9 +52,7 @@ class Inbox:
         self._origin = self._number = 0  # of the stream's next packet
         self._seen: dict[int, int] = {}  # by origin, the number past the highest
         self._buffer, self._unpacker = bytearray(), Unpacker()  # the stream's last bytes
-        self._end = 0  # of what has come in order, as it was on the link
-        self._early: list[tuple[int, bytes]] = []  # a heap of what came before its turn
-        self._early_bytes = 0
+        self._order = InOrder()
 
     @property
     def delivered(self) -> int:
@@ -71,7 +68,7 @@ class Inbox:
 
     @property
     def is_unhurried(self) -> bool:
-        return self._unpacker.is_unhurried and not self._early
+        return self._unpacker.is_unhurried and not self._order.held_bytes
 
     def resume(self, acknowledged: int, is_new: bool, splits: bool) -> tuple[int, int, int]:
         """Start on a new connection, of the same session or of a new one.
@@ -86,21 +83,17 @@ class Inbox:
             self._count, self.orphans = acknowledged, self.held_packets
         self._stale, self.orphans = self.held_packets, min(self.orphans, self.held_packets)
         del self._buffer[max(0, len(self._buffer) - _HEADER_BYTES) if is_next else 0 :]
-        self._end, self._early, self._early_bytes, self.unreported = 0, [], 0, []
-        self._unpacker = Unpacker()
+        self._order, self._unpacker, self.unreported = InOrder(), Unpacker(), []
         return self._count, len(self._buffer), self._delivered_ns
 
     def add(self, offset: int, data: bytes) -> None:
         """Take part of the stream, which may repeat or overlap others. Raises `Refusal`."""
-        if offset > self._end:
-            heapq.heappush(self._early, (offset, data))
-            self._early_bytes += len(data) + _FRAGMENT_BYTES
-            self._check_room()
+        if data := self._order.add(offset, data):
+            for content in self._unpacker.unpack(data):
+                self._buffer += content
+                self._check_room()
         else:
-            self._extend(offset, data)
-            while self._early and self._early[0][0] <= self._end:
-                self._early_bytes -= len(self._early[0][1]) + _FRAGMENT_BYTES
-                self._extend(*heapq.heappop(self._early))
+            self._check_room()
 
     def sort_out(self, now_ns: int) -> None:
         """Hold the packets that have come whole."""
@@ -163,15 +156,8 @@ class Inbox:
                 self.waiting.append(Held(Packets(run, packets.data), size, now_ns, fate))
             self.held_bytes += len(packets.data)
 
-    def _extend(self, offset: int, data: bytes) -> None:
-        if offset + len(data) > self._end:
-            data, self._end = data[self._end - offset :], offset + len(data)
-            for content in self._unpacker.unpack(data):
-                self._buffer += content
-                self._check_room()
-
     def _check_room(self) -> None:
-        if self._early_bytes + len(self._buffer) + self.held_bytes > _MOST_BYTES:
+        if self._order.held_bytes + len(self._buffer) + self.held_bytes > _MOST_BYTES:
             raise Refusal("limit", "it goes on sending a class that has not been acknowledged")
 
     def _forget(self, held: Held) -> int:

@@ -36,6 +36,7 @@ _STATES = [
     ("figures.rate", "link_bytes_per_second", "The link's estimated rate."),
     ("setup.is_fallback", "policy_fallback", "1 while the fallback rule stands in."),
     ("setup.is_disk_failing", "disk_failing", "1 while a queue cannot be written."),
+    ("setup.is_broker_down", "broker_down", "1 while its own broker is down, or refusing."),
 ]
 
 

@@ -54,7 +54,7 @@ class _Service:
                 )
                 self._outlets[each.sink] = Outlet(egress, sizing.max_frames(each), is_clear), found
         outlets = {each.name: self._outlets[each.sink][0] for each in config.classes}
-        self.receiver = Receiver(outlets, True)  # each egress knows whether to show a site's name
+        self.receiver = Receiver(outlets)
         self.listener = Listener(
             [("quic" if each.is_quic else "tcp", each.place) for each in config.listen],
             (lambda: monitor.keys) if config.uplink_has_keys else None,

@@ -17,7 +17,17 @@ from gateway.uplink.receiver.visit import Visit
 log = logging.getLogger(__name__)
 
 MAX_SITES = 1_000
-REASONS = ("protocol", "malformed", "key", "revoked", "name", "class", "duplicate", "limit")
+REASONS = (
+    "protocol",
+    "malformed",
+    "key",
+    "revoked",
+    "name",
+    "class",
+    "duplicate",
+    "limit",
+    "silence",
+)
 
 _SECOND = 1_000_000_000
 _TEND_NS = _SECOND // 4
@@ -47,12 +57,12 @@ class Receiver:
     delivered or handed over, so until then a restart here costs nothing.
     """
 
-    def __init__(self, outlets: dict[str, Outlet], labels: bool) -> None:
+    def __init__(self, outlets: dict[str, Outlet]) -> None:
         self.outlets, self.sites = outlets, dict[str, Site]()
         self.refusals = dict.fromkeys(REASONS, 0)
         self.visits: dict[Visit, None] = {}
         self.fresh: dict[Inbox, Outlet] = {}  # those that have new bytes
-        self._labels, self._distinct = labels, list(dict.fromkeys(outlets.values()))
+        self._distinct = list(dict.fromkeys(outlets.values()))
         self._owners: dict[Inbox, Site] = {}
         self._owed: dict[Visit, None] = {}
         self._logged: dict[str, int] = {}
@@ -162,7 +172,7 @@ class Receiver:
         assert visit.hello is not None
         if site.visit:
             self._close(site.visit, "closed", "a new connection has taken its place")
-        label = np.frombuffer(bytearray(site.name.encode() if self._labels else b""), np.uint8)
+        label = np.frombuffer(bytearray(site.name.encode()), np.uint8)
         routes = []
         for name in visit.hello.classes:
             outlet = self.outlets[name]

@@ -32,6 +32,7 @@ class Standing(NamedTuple):
     missed_ns: int | None  # when a class with a budget last missed a packet, in any run
     # The last counts from each of the run's latest few minutes that had any, oldest first.
     earlier: dict[int, dict[str, Counts]]
+    first: dict[str, Counts]  # that this receiver heard of the run
 
     def uptime_seconds(self, now_ns: int) -> float:
         return self.figures.uptime_s + (now_ns - self.told_ns) / 1e9
@@ -42,11 +43,14 @@ class Standing(NamedTuple):
         before = next((each for at, each in reversed(self.earlier.items()) if at < since), {})
         if not before and (self.missed_ns is None or self.missed_ns // _MINUTE_NS < since):
             return False
+        # With nothing that old, the run may have begun in those minutes, or long before.
+        return any(map(self._is_over_since, [before] if before else [{}, self.first]))
+
+    def _is_over_since(self, before: dict[str, Counts]) -> bool:
         for name, counts, allowed, _ in self.classes:
             received, missed = before[name][:2] if name in before else (0, 0)
-            if allowed is not None and counts.missed - missed > allowed * (
-                counts.received - received
-            ):
+            received, missed = counts.received - received, counts.missed - missed
+            if allowed is not None and missed > allowed * received:
                 return True
         return False
 
@@ -62,14 +66,16 @@ class Noticeboard:
         parts = zip(hello.classes, figures.classes, setup.limits, strict=True)
         classes = [ClassStanding(name, counts, *limits) for name, counts, limits in parts]
         last = self.standing
-        missed_ns, earlier = last.missed_ns if last else None, {}
+        latest = {each.name: each.counts for each in classes}
+        missed_ns, earlier, first = last.missed_ns if last else None, {}, latest
         if last and hello.session == self._session:
             earlier = dict(list(last.earlier.items())[-_RECENT_MINUTES - 2 :])
-        earlier[now_ns // _MINUTE_NS] = {each.name: each.counts for each in classes}
+            first = last.first
+        earlier[now_ns // _MINUTE_NS] = latest
         if any(each.counts.missed and each.allowed_missed is not None for each in classes):
             missed_ns = now_ns - figures.since_missed_s * _SECOND
         policy, self._session = self._label(setup.policy, now_ns), hello.session
-        self.standing = Standing(setup, figures, classes, policy, now_ns, missed_ns, earlier)
+        self.standing = Standing(setup, figures, classes, policy, now_ns, missed_ns, earlier, first)
 
     def _label(self, policy: str, now_ns: int) -> str:
         if (day := now_ns // _DAY_NS) != self._day:

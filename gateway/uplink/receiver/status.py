@@ -8,7 +8,16 @@ from gateway.uplink.receiver.sites import Receiver, Site
 from gateway.uplink.receiver.standing import ClassStanding, Standing
 
 # Worst first. A site has the first that is true of it.
-STATES = ("silent", "unseen", "missing", "over_budget", "degraded", "unreported", "ok")
+STATES = (
+    "silent",
+    "unseen",
+    "broker_down",
+    "missing",
+    "over_budget",
+    "degraded",
+    "unreported",
+    "ok",
+)
 
 
 def describe(receiver: Receiver, expected: Iterable[str], now_ns: int) -> dict[str, Any]:
@@ -44,6 +53,7 @@ def _figures(standing: Standing, now_ns: int) -> dict[str, Any]:
         "policy": setup.policy,
         "fallback": setup.is_fallback,
         "disk_failing": setup.is_disk_failing,
+        "broker_down": setup.is_broker_down,
         "link_bytes_per_second": figures.rate,
         "sent_bytes": figures.sent_bytes,
         "received_bytes": figures.received_bytes,
@@ -66,13 +76,15 @@ def _class(each: ClassStanding) -> dict[str, Any]:
         "max_missed": each.allowed_missed,
         "violation_rate": None if each.budget is None else violations,
         "budget": each.budget,
-        "keeps_budget": keeps_budget(each, violations, missed),  # type: ignore[arg-type]
+        "keeps_budget": keeps_budget(each, violations, missed),
     }
 
 
 def _state(figures: dict[str, Any] | None) -> str:
     if not figures:
         return "unreported"
+    if figures["broker_down"]:  # its counts look well, since nothing reaches it
+        return "broker_down"
     if figures["missing"]:
         return "missing"
     if any(each["keeps_budget"] is False for each in figures["classes"]):

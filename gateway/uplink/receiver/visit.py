@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from gateway.uplink import protocol
 from gateway.uplink.carriers.interface import CONTROL, Connection, Problem
+from gateway.uplink.pacing.records import REPORT_NS
 from gateway.uplink.protocol import (
     Copy,
     Delivered,
@@ -21,8 +22,6 @@ from gateway.uplink.receiver.outlet import Outlet
 
 if TYPE_CHECKING:
     from gateway.uplink.receiver.sites import Receiver
-
-REPORT_NS = 4_000_000
 
 
 class Visit:
