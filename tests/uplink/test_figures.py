@@ -191,7 +191,7 @@ def test_status_on_a_real_receiver_shows_sites_on_both_carriers(hub):  # noqa: F
     text = command("status", file).stdout
     silent, missing = (" ".join(line.split()) for line in text.splitlines()[-2:])
     assert silent.startswith("north SILENT unknown"), text
-    assert missing.startswith("edge MISSING alarm missed 1 of 1; last miss"), text
+    assert missing.startswith("edge MISSING alarm missed 1 of 1; 1 DROPPED; last miss"), text
     assert "consumer alarm: AWAY" in text
     far_end.process.kill()
     far_end.process.wait()
