@@ -144,17 +144,17 @@ class _Replay:
         return Profile(total / trace.length, float(most), trace.bytes.sum() / max(1, total))
 
     def draw(self, slots: Ints) -> Arrivals:
-        trace, slots = self._trace, slots % self._trace.length
-        if not len(trace.slots):
-            return Arrivals(np.zeros_like(slots), np.zeros_like(slots))
-        rows = np.searchsorted(trace.slots, slots).clip(max=len(trace.slots) - 1)
-        recorded = np.where(trace.slots[rows] == slots, trace.packets[rows], 0)
-        packets = (recorded * self._loads + self._rng.random(slots.shape)).astype(np.int64)
-        return Arrivals(packets, trace.bytes[rows] * packets // trace.packets[rows])
+        trace, found = self._trace, Arrivals(np.zeros_like(slots), np.zeros_like(slots))
+        rounding = self._rng.random(slots.shape)
+        recorded = trace.length, trace.slots, trace.packets, trace.bytes
+        _replay(*recorded, slots, np.ascontiguousarray(self._loads), rounding, *found)
+        return found
 
 
 def load_kernels() -> None:
     _walk(np.zeros(0, bool), 0.0, 0.0, np.zeros((0, 0)), np.zeros((0, 0), bool))
+    none = np.zeros(0, np.int64)
+    _Replay(ClassTrace(1, none, none, none), np.zeros(0), np.random.default_rng()).draw(none[None])
 
 
 @kernel
@@ -163,3 +163,29 @@ def _walk(bursting: Flags, start: float, stop: float, chances: Loads, bursts: Fl
         for run in range(len(bursting)):
             bursts[slot, run] = bursting[run]
             bursting[run] ^= chances[slot, run] < (stop if bursting[run] else start)
+
+
+@kernel
+def _replay(
+    length: int,
+    busy: Ints,
+    counts: Ints,
+    sizes: Ints,
+    slots: Ints,
+    loads: Loads,
+    rounding: Loads,
+    packets: Ints,
+    size: Ints,
+) -> None:
+    """Slots mostly follow on, so a run keeps its place among the `busy` ones without a search."""
+    for run in range(len(loads)):
+        row, next_slot = 0, 0
+        for index in range(len(slots)):
+            slot = slots[index, run] % length
+            if slot != next_slot:
+                row = int(np.searchsorted(busy, slot))
+            next_slot = slot + 1
+            if row < len(busy) and busy[row] == slot:
+                count = int(counts[row] * loads[run] + rounding[index, run])
+                packets[index, run], size[index, run] = count, sizes[row] * count // counts[row]
+                row += 1
