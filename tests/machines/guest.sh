@@ -52,6 +52,17 @@ second_boot() {
     await has csac-gateway NRestarts 1
     alarms send last 20
     alarms expect last 20
+
+    echo "== A cold start, at $SECONDS s"
+    rm -r /opt/csac-gateway/lib/python*/site-packages/gateway/__pycache__/kernels
+    mkdir /run/systemd/system/csac-gateway.service.d
+    printf '[Service]\nTimeoutStartSec=60\n' > /run/systemd/system/csac-gateway.service.d/short.conf
+    systemctl daemon-reload
+    before=$SECONDS
+    systemctl restart csac-gateway
+    ((SECONDS - before > 60)) # or it has shown nothing
+    alarms send cold 20
+    alarms expect cold 20
     journal 'csac-*'
 }
 

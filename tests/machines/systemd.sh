@@ -50,7 +50,7 @@ power_on() {
         -nodefaults -display none -serial stdio -no-reboot -pidfile "$work/qemu.pid" \
         -drive "file=$work/disk,format=raw,if=virtio" \
         -kernel "$root/vmlinuz" -initrd "$root/initrd.img" \
-        -append "root=/dev/vda rw console=ttyS0 quiet panic=-1 systemd.setenv=$processor"
+        -append "root=/dev/vda rw console=ttyS0 quiet panic=-1 TERM=dumb systemd.setenv=$processor"
     while IFS= read -r line; do
         echo "$line"
         [[ $line =~ VERDICT\ ([a-z]+) ]] && verdict=${BASH_REMATCH[1]} && break

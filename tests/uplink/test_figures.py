@@ -50,6 +50,8 @@ def test_a_miss_in_an_outage_is_told_as_the_link_returns_and_outlasts_the_receiv
     world = world()
     world.run(2)
     world.is_cut = True
+    world.run(40)
+    assert not world.uplink.dialler.is_wanted
     world.offer(0, b"too late")
     world.run(60)
     assert scrape(world)("site_packets_missed_total") == 0
