@@ -10,7 +10,8 @@ from gateway.system.terminal import percent, table
 
 if TYPE_CHECKING:
     from rich.console import Group
-    from rich.table import Table
+
+    from gateway.system.tables import Table
 
 _COUNTS = ("received", "sent", "dropped", "queued")
 _RATES = ("missed_fraction", "max_missed", "violation_rate", "budget")

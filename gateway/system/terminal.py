@@ -11,7 +11,8 @@ from gateway.errors import GatewayError
 
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.table import Table
+
+    from gateway.system.tables import Table
 
 
 def application(summary: str) -> typer.Typer:
@@ -43,16 +44,9 @@ def console(stderr: bool = False) -> Console:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> Table:
-    """A table whose first `labels` columns are text, and whose others are figures."""
-    from rich import box
-    from rich.table import Table
+    from gateway.system.tables import Table  # rich is slow to load
 
-    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, heading in enumerate(headings):
-        result.add_column(heading, justify="left" if index < labels else "right", overflow="fold")
-    for row in rows:
-        result.add_row(*row)
-    return result
+    return Table(headings, rows, labels)
 
 
 def percent(fraction: float | None) -> str:
