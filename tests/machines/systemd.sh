@@ -39,7 +39,7 @@ install() {
             follow "Make keys"
             /opt/csac-gateway/bin/pip install --quiet "/src[train]"
             # For the kernels of the simulator, which the timer would compile on its first run.
-            /opt/csac-gateway/bin/csac-train evaluate /src/scenarios/paper.toml --episodes 2'
+            /opt/csac-gateway/bin/csac-train evaluate /src/tests/machines/gateway.toml --episodes 2'
     rm -r "$root/wheels"
 }
 
