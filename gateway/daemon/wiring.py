@@ -39,7 +39,8 @@ def build_loop(
         from gateway.uplink.link import Uplink
 
         def faults() -> Faults:
-            return Faults(any(each.journal.problem for each in logs), bool(bridge.problems))
+            is_disk_failing = any(each.journal.problem for each in logs)
+            return Faults(is_disk_failing, bool(bridge.problems), bridge.unqueued)
 
         link = uplink = Uplink(scheduler, list(logs), stated, monitor.keys, faults)
         sinks = uplink.sinks

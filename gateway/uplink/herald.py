@@ -4,7 +4,7 @@ Bad news goes at once. Other changes ride with packets that are leaving anyway, 
 a small allowance. Counts are totals for the run, so a message that is lost costs only time.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from gateway.core.records import NEVER
@@ -28,6 +28,7 @@ class Faults(NamedTuple):
 
     is_disk_failing: bool = False
     is_broker_down: bool = False
+    unqueued: Mapping[str, int] = {}  # by class: taken from a broker, and dropped before its queue
 
 
 class Herald:
@@ -82,7 +83,9 @@ class Herald:
         # Not from `Scheduler.report`, which takes too long for the slot loop.
         queues = scheduler.cores["queues"][0, : len(classes)]
         totals, settings = queues["totals"], queues["settings"]
-        missed = int(totals["missed"][settings["guarded"]].sum())
+        faults = self._faults()
+        unqueued = [faults.unqueued.get(each.name, 0) for each in classes]
+        missed = int((totals["missed"] + unqueued)[settings["guarded"]].sum())
         if missed != self._missed:
             self._missed, self._missed_ns = missed, now_ns
         name = policy_name(scheduler.in_service)[:64]  # a file's, so it may hold anything
@@ -90,12 +93,13 @@ class Herald:
             policy=printable(name) or "?",
             is_fallback=bool(scheduler.failure),
             limits=[(c.allowed_missed, c.budget) for c in classes],
-            **self._faults()._asdict(),
+            is_disk_failing=faults.is_disk_failing,
+            is_broker_down=faults.is_broker_down,
         )
         columns = (
-            totals["received"],
-            totals["missed"],
-            totals["dropped"].sum(1) + totals["lapsed"],
+            totals["received"] + unqueued,
+            totals["missed"] + unqueued,
+            totals["dropped"].sum(1) + totals["lapsed"] + unqueued,
             queues["packets"] + queues["behind"] - queues["repeats"],
             totals["active_slots"] * settings["budgeted"],
             totals["violation_slots"] * settings["budgeted"],

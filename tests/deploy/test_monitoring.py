@@ -15,6 +15,7 @@ from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models.prometheus import Dataquery
 
+from tests.support.brokers import await_ready
 from tests.support.far_end import FarEnd, uplink
 from tests.support.live import ROOT, free_port, scenario, wait_for
 
@@ -142,6 +143,20 @@ def test_a_station_whose_broker_is_down_does_not_look_well_from_the_centre(site,
             wait_for(partial(query, f"({STATE}) == {number}"), name)
             status = json.loads(gateway.command("status", "--json").stdout)
             assert status["receiver"]["sites"][0]["state"] == name
+
+
+def test_an_alarm_that_is_dropped_before_its_queue_is_missed_at_the_centre(site, broker):
+    local = broker()
+    alarm = {"ingress": local.url, "topics": ["alarm"], "deadline_ms": 1_000, "max_missed": 0.01}
+    gateway = site({"name": "idle"}, {"name": "alarm", **alarm}, uplink=uplink("quic")).start()
+    far = FarEnd(gateway)
+    await_ready(gateway.keys["metrics"])
+    local.client().publish("alarm", bytes(64 * 2**20))
+    gateway.await_metric("mqtt_messages_dropped_total", 1, reason="too_large")
+    wait_for(lambda: far.scrape()("site_packets_missed_total"), "the news")
+    scrape = far.scrape()
+    for name in "received", "missed", "dropped":
+        assert [scrape(f"site_packets_{name}_total", each) for each in ("idle", "alarm")] == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,12 @@ class Bridge:
     def problems(self) -> list[str]:
         return [f"{each.plan.end}: {each.problem}" for each in self._standings if each.problem]
 
+    @property
+    def unqueued(self) -> dict[str, int]:
+        """By class, the messages that were taken from a broker and could not be carried."""
+        ingresses = (each for each in self._standings if each.plan.end.is_ingress)
+        return {each.plan.end.class_name: each.unfit for each in ingresses}
+
     def readiness(self) -> tuple[HTTPStatus, bytes]:
         if problems := self.problems:
             return HTTPStatus.SERVICE_UNAVAILABLE, "\n".join([*problems, ""]).encode()

@@ -23,6 +23,11 @@ class Standing:
     problem: str | None = "connecting"
     counts: Counter[str] = field(default_factory=Counter)
 
+    @property
+    def unfit(self) -> int:
+        """Dropped at an ingress, but for those that came as the gateway stopped."""
+        return sum(self.counts[reason] for reason in _INGRESS_DROPS if reason != "stopping")
+
     def update(self, version: str | None, problem: str | None, counts: dict[str, int]) -> None:
         self.counts = self.counts + Counter(counts)  # replaced whole, as other threads read it
         self.version, self.problem = version, problem
