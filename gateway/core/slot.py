@@ -113,8 +113,8 @@ def slot_delay_ns(core: Core, ring: Ring, queue: Queue) -> float:
     """Eq. 7: the mean delay of the slot's departures or, with none, the oldest packet's wait."""
     if queue.slot.departures:
         return float(queue.slot.delay_ns / queue.slot.departures)
-    if queue.packets:
-        return float(core.slot_end_ns - ring[place(queue, 0)].arrived_ns)
+    if queue.packets:  # a loop that wakes late reads packets after the slot's end
+        return float(max(0, core.slot_end_ns - ring[place(queue, 0)].arrived_ns))
     return 0.0
 
 

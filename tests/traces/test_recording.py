@@ -59,6 +59,19 @@ def test_history_keeps_each_slots_delay_and_what_it_missed():
     assert found.missed.ravel().tolist() == [1, 0, 2, 0, 0, 0]
 
 
+def test_a_packet_read_after_its_slots_end_leaves_a_recording_that_opens(tmp_path):
+    config = site({"buffer_packets": 1, "when_full": "drop_oldest"})
+    scheduler = Scheduler(config)
+    history = History(config, scheduler.cores, scheduler.ring)
+    for slot, arrival_ms in enumerate([5, 21]):  # the loop wakes late, and the first is pushed out
+        scheduler.start_slot(10 * MS * slot, 0)
+        scheduler.admit(0, [10], arrival_ms * MS)
+        history.add(slot, 0, blocked=0, guessed=False)
+    file = tmp_path / "history.npz"
+    file.write_bytes(pack(history.recording(config, Rule.EDF, minutes=None)))
+    assert read_recording(file).delay_ms.ravel().tolist() == [0, 0]
+
+
 def test_a_replay_says_that_it_leaves_out_an_uplinks_path(tmp_path):
     arrays = {
         "packets": np.array([[50, 0]] * 4, np.uint32),
