@@ -113,6 +113,17 @@ def test_it_sends_little_into_an_outage_and_then_recovers():
     assert run.pacer.loss < 0.001
 
 
+@pytest.mark.parametrize("bulk_from", [0, 0.5, 2.5])
+@pytest.mark.parametrize("stall_ms", [40, 100, 200, 1_000])
+def test_it_recovers_from_a_stall_that_came_before_the_rate_was_known(
+    tmp_path, stall_ms, bulk_from
+):
+    chances, trace = np.arange(1, 20_000, 3), tmp_path / "stall.up"
+    np.savetxt(trace, chances[(chances < stall_ms) | (chances > stall_ms + 2_800)], "%d")
+    path = CELLULAR | {"mbps": trace, "warm": 0, "seconds": 11}
+    assert simulate(bulk=lambda seconds: seconds >= bulk_from, **path).used(7) > 0.85
+
+
 @pytest.mark.parametrize(("before", "after"), [(20, 120), (120, 20)])
 def test_it_follows_a_change_of_route(before, after):
     run = simulate(trip_ms=lambda seconds: before if seconds < 3 else after, seconds=5)

@@ -71,6 +71,8 @@ def note_sent(path: Path, mark: Mark) -> None:
     """Begin or end a drain."""
     drain = path.drain
     mark.draining = drain.sending
+    # Just after a stall, the rate can look so low that the link seems full for minutes.
+    drain.empty_ns = min(drain.empty_ns, path.ledger.free_ns)
     if drain.sending and mark.sent_ns >= drain.empty_ns + drain.length_ns:
         drain.sending, drain.last = False, path.ledger.head - 1
     elif not drain.waiting and mark.sent_ns >= drain.due_ns:
