@@ -113,15 +113,39 @@ def test_it_sends_little_into_an_outage_and_then_recovers():
     assert run.pacer.loss < 0.001
 
 
+def stalling(folder, start_ms, length_ms):
+    """A trace of 4 Mbit/s, with one spell in which the modem keeps what it is given."""
+    chances = np.arange(1, 30_000, 3)
+    kept = chances[(chances < start_ms) | (chances > start_ms + length_ms)]
+    np.savetxt(folder / "stall.up", kept, "%d")
+    return folder / "stall.up"
+
+
 @pytest.mark.parametrize("bulk_from", [0, 0.5, 2.5])
-@pytest.mark.parametrize("stall_ms", [40, 100, 200, 1_000])
-def test_it_recovers_from_a_stall_that_came_before_the_rate_was_known(
-    tmp_path, stall_ms, bulk_from
-):
-    chances, trace = np.arange(1, 20_000, 3), tmp_path / "stall.up"
-    np.savetxt(trace, chances[(chances < stall_ms) | (chances > stall_ms + 2_800)], "%d")
-    path = CELLULAR | {"mbps": trace, "warm": 0, "seconds": 11}
+@pytest.mark.parametrize("start_ms", [40, 100, 200, 1_000])
+def test_it_recovers_from_a_stall_before_the_rate_is_known(tmp_path, start_ms, bulk_from):
+    path = CELLULAR | {"mbps": stalling(tmp_path, start_ms, 2_800), "warm": 0, "seconds": 11}
     assert simulate(bulk=lambda seconds: seconds >= bulk_from, **path).used(7) > 0.85
+
+
+@pytest.mark.parametrize("trip_ms", [150, 600])
+@pytest.mark.parametrize("length_ms", [500, 1_500, 2_700])
+def test_a_stall_that_overflows_the_buffer_is_not_taken_for_a_policer(tmp_path, length_ms, trip_ms):
+    path = {"mbps": stalling(tmp_path, 6_600, length_ms), "buffer": 30_000, "trip_ms": trip_ms}
+    assert simulate(deadline_ms=800, warm=0, seconds=18, **path).used(13) > 0.75
+
+
+@pytest.mark.parametrize("start", [0.3, 0.9, 2, 4, 7])
+@pytest.mark.parametrize("trip_ms", [20, 150, 600])
+@pytest.mark.parametrize("wakes", [False, True], ids=["busy", "bulk starts in it"])
+def test_nor_is_a_short_cut(start, trip_ms, wakes):
+    path = {"mbps": 2, "trip_ms": trip_ms, "loss": 0.01, "deadline_ms": 800, "alarms": 20}
+    run = simulate(
+        cut=lambda seconds: start < seconds < start + 0.8,
+        bulk=lambda seconds: not wakes or seconds > start + 0.2,
+        **path | {"warm": 0, "seconds": start + 15},
+    )
+    assert run.used(start + 10) > 0.75
 
 
 @pytest.mark.parametrize(("before", "after"), [(20, 120), (120, 20)])

@@ -4,6 +4,7 @@ A shallow buffer or a policer drops before any queue shows. A radio drops whatev
 *ambient* loss is measured on marks that were sent gently, and only loss well above it sets a
 *ceiling*: a little under what got through, and rising ever faster. Marks sent under the ceiling
 are gentle. So if slowing down does not help, the ambient loss rises, and we do not slow down again.
+What is lost in a stall or a short cut is neither kind, and is left out.
 """
 
 import math
@@ -17,6 +18,8 @@ _MEMORY_MARKS, _LEAST_MEMORY_NS, _MOST_MEMORY_NS = 4_000, 5 * SECOND, 60 * SECON
 _GENTLE_MARKS, _PRIOR_MARKS = 1_000, 30
 _MOST_AMBIENT = 0.2
 _TOLERATED, _EXCESS_MARKS = 0.005, 10
+_RUN_MARKS = 5  # the most that one report adds to that, since a run of losses is one event
+_SILENT_BYTES = 4 * DATAGRAM
 _NOTICEABLE = 0.0003
 _LEAST_SHARE = 1 / 3  # of a link whose buffer others overflow
 _BACK_OFF, _GENTLE = 0.9, 0.96
@@ -67,6 +70,13 @@ def is_outage(path: Path, lost: int, gap_ns: int) -> bool:
 
 
 @kernel
+def _is_silence(path: Path, gap_ns: int) -> bool:
+    """Whether the link stalled or was cut. A policer or a full buffer goes on passing its rate."""
+    losses = path.losses
+    return bool(gap_ns > _ROUND_NS and losses.received * gap_ns > _SILENT_BYTES * losses.elapsed_ns)
+
+
+@kernel
 def unprovoked(path: Path) -> float:
     """The share that would be lost however slowly we sent."""
     return min(share(path), _ambient(path)) if path.losses.ceiling else share(path)
@@ -78,8 +88,11 @@ def count(path: Path, now_ns: int, index: int, marks: int, received: int, gap_ns
     losses, mark, before = path.losses, at(path, index), at(path, path.ledger.tail)
     sent = index - path.ledger.tail
     lost = sent - marks  # below 0 when marks that were overtaken turn up
-    if is_outage(path, lost, gap_ns):  # which says nothing of the rate, or of loss
-        return
+    if _is_silence(path, gap_ns):
+        losses.received = losses.elapsed_ns = losses.excess = 0.0
+        losses.resumed_ns = now_ns
+    if is_outage(path, lost, gap_ns) or before.sent_ns < losses.resumed_ns:
+        return  # which says nothing of the rate, or of loss
     kept = math.exp(
         -max(min(sent / _MEMORY_MARKS, gap_ns / _LEAST_MEMORY_NS), gap_ns / _MOST_MEMORY_NS)
     )
@@ -96,7 +109,8 @@ def count(path: Path, now_ns: int, index: int, marks: int, received: int, gap_ns
     losses.elapsed_ns = kept * losses.elapsed_ns + gap_ns
     # Earlier losses have been answered, and so is a queue long enough to see.
     if before.sent_ns > losses.backed_off_ns and path.delays.calm_ns == now_ns:
-        losses.excess = max(0.0, losses.excess + lost - sent * (2 * _ambient(path) + _TOLERATED))
+        beyond = lost - sent * (2 * _ambient(path) + _TOLERATED)
+        losses.excess = max(0.0, losses.excess + min(beyond, _RUN_MARKS))
     if losses.excess > _EXCESS_MARKS:
         _back_off(path, now_ns)
     elif ceiling(path, now_ns) > 4 * path.capacity.rate:

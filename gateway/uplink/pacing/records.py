@@ -118,6 +118,7 @@ LOSSES = record(
     excess="f8",  # marks lost beyond what the path loses anyway
     ceiling="f8",  # what got through when that last grew too large, or 0
     backed_off_ns="i8",
+    resumed_ns="i8",  # when the last silence was heard to have ended
     recovery_ns="f8",  # how long it takes to return to the ceiling
 )
 
