@@ -18,8 +18,8 @@ NONE = 0.02  # where no late alarm at all is drawn, in percent
 LABELS = {  # how a row's name starts: what it is called here, and where that goes
     "clean": ("clean", (7, -3)),
     "1% loss": ("1% loss", (7, -3)),
-    "100 ms, 2%": ("2% loss", (-42, -3)),
-    "600 ms": ("satellite", (-46, 5)),
+    "100 ms, 2%": ("2% loss", (-52, -3)),
+    "600 ms": ("satellite", (-17, 8)),
     "20, 5,": ("rate steps", (-46, 8)),
     "T-Mobile": ("T-Mobile LTE", (-30, 9)),
     "Verizon": ("Verizon LTE", (-28, -15)),
