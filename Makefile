@@ -18,7 +18,7 @@ test-systemd:
 	PYTHON=$(PYTHON) tests/machines/systemd.sh
 
 test-arm:
-	PYTHON=$(PYTHON) tests/machines/arm.sh $(or $(TESTS),tests/store tests/core)
+	PYTHON=$(PYTHON) tests/machines/arm.sh $(or $(TESTS),tests/store tests/core tests/policy)
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.forwarding
